@@ -1,0 +1,18 @@
+find_package(CudaParts REQUIRED)
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost CONFIG REQUIRED COMPONENTS context)
+find_package(LLVM 22.1 CONFIG REQUIRED HINTS /usr/lib/llvm-22)
+
+# LLVM goes in statically, so that the library runs where there is none and cannot clash with another in the process.
+# Its own link line would add shared libraries that nothing of ours calls.
+if(HEDDLE_QUICK_BUILD)
+  set(HEDDLE_LLVM_LIBRARIES LLVM)
+else()
+  llvm_map_components_to_libnames(HEDDLE_LLVM_LIBRARIES nvptx native orcjit passes)
+  find_library(HEDDLE_ZLIB_ARCHIVE libz.a REQUIRED)
+  find_library(HEDDLE_ZSTD_ARCHIVE libzstd.a REQUIRED)
+  set_target_properties(LLVMSupport PROPERTIES
+    INTERFACE_LINK_LIBRARIES "LLVMDemangle;${HEDDLE_ZLIB_ARCHIVE};${HEDDLE_ZSTD_ARCHIVE};${CMAKE_DL_LIBS};m")
+endif()

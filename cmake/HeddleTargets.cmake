@@ -1,0 +1,31 @@
+# What all of Heddle's own targets have in common.
+
+function(heddle_target name)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
+                                         $<$<BOOL:${HEDDLE_WERROR}>:-Werror>
+                                         # GCC 12 reports false overlaps and overruns inside std::string and std::vector.
+                                         $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds -Wno-maybe-uninitialized>
+                                         # Findings and errors then name files as the repository does.
+                                         -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=
+                                         $<$<BOOL:${HEDDLE_QUICK_BUILD}>:-O0>)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${name} SYSTEM PRIVATE $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+endfunction()
+
+# A shared library that exports Heddle's names and nothing else.
+function(heddle_library name alias)
+  heddle_target(${name})
+  add_library(heddle::${alias} ALIAS ${name})
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_compile_options(${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+                                      LINKER:--gc-sections,--exclude-libs,ALL,--as-needed,--build-id)
+endfunction()
+
+# Sets `variable` to the sources in the given folders, so that a new file needs no edit here.
+function(heddle_sources variable)
+  list(TRANSFORM ARGN APPEND "/*.cpp")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "heddle/runtime/plan.h"
+#include "heddle/runtime/target.h"
+
+namespace heddle {
+
+/// What a kernel uses, and what the assembler said of it.
+struct Report {
+  /// Per thread at entry; 0 where the driver assembles the kernel.
+  int32_t registers = 0;
+  int32_t spill_bytes = 0;
+  int32_t stack_bytes = 0;
+  int32_t shared_bytes = 0;
+  std::vector<std::string> warnings;
+};
+
+/// One compiled kernel with all that a launch needs. It runs on a GPU alone.
+struct Artifact {
+  std::string name;
+  Arch arch = Arch::sm_90a;
+  Plan plan;
+  Report report;
+  /// A cubin, or PTX text where `is_ptx`.
+  std::string code;
+  bool is_ptx = false;
+
+  /// The stored form.
+  std::string to_bytes() const;
+  /// Reads the stored form; throws `Error` with the cause if it is damaged or too new.
+  static Artifact from_bytes(std::string_view bytes);
+};
+
+}  // namespace heddle

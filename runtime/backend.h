@@ -1,0 +1,64 @@
+#pragma once
+
+// What a GPU and a simulated device each implement.
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "heddle/runtime/executable.h"
+#include "runtime/binding.h"
+
+namespace heddle::detail {
+
+using Handle = std::shared_ptr<void>;
+
+class Backend : public std::enable_shared_from_this<Backend> {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual Handle allocate(size_t bytes) = 0;
+  /// These three wait for the device, and are done when they return.
+  virtual void write(void* to, const void* from, size_t bytes) = 0;
+  virtual void read(void* to, const void* from, size_t bytes) = 0;
+  virtual void fill(void* to, uint8_t byte, size_t bytes) = 0;
+
+  virtual Handle create_stream() = 0;
+  virtual Handle record(CUstream_st* stream) = 0;
+  virtual void wait(CUstream_st* stream, const Handle& event) = 0;
+  virtual double milliseconds(const Handle& start, const Handle& end) = 0;
+  virtual void synchronize(CUstream_st* stream) = 0;
+  virtual void synchronize() = 0;
+  virtual Handle capture(CUstream_st* stream, const std::function<void()>& work) = 0;
+  virtual void replay(CUstream_st* stream, const Handle& graph) = 0;
+
+  virtual std::shared_ptr<const Module> load(const Artifact& artifact) = 0;
+
+  std::string name;
+  Target target;
+  /// The `Tensor::device` of this device's memory.
+  int location = Tensor::kHost;
+};
+
+/// A kernel loaded on a backend.
+class Module {
+ public:
+  Module() = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+
+  /// Queues the kernel. `binding` has passed its checks, has a grid that is not empty, and lacks only scratch.
+  virtual void launch(const Launch& options, Binding& binding) const = 0;
+
+  std::string name;
+  Plan plan;
+  Report report;
+  Capacity capacity;
+};
+
+}  // namespace heddle::detail

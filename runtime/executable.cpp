@@ -1,0 +1,31 @@
+#include "heddle/runtime/executable.h"
+
+#include "runtime/backend.h"
+#include "runtime/support.h"
+
+namespace heddle {
+
+using namespace detail;
+
+void Executable::launch(const Launch& options, std::span<const Argument> arguments) const {
+  Binding binding(module_->name, module_->plan, module_->capacity, options.max_sms, arguments);
+  if (binding.empty_grid()) return;
+  if (options.scratch && options.scratch_bytes < binding.scratch_bytes()) {
+    fail("{}: the launch needs {} bytes of scratch, but was given {}", name(), binding.scratch_bytes(),
+         options.scratch_bytes);
+  }
+  if (reinterpret_cast<uintptr_t>(options.scratch) % 256 != 0) fail("{}: scratch must be aligned to 256 bytes", name());
+  module_->launch(options, binding);
+}
+
+int64_t Executable::scratch_bytes(const Launch& options, std::span<const Argument> arguments) const {
+  return Binding(module_->name, module_->plan, module_->capacity, options.max_sms, arguments).scratch_bytes();
+}
+
+const std::string& Executable::name() const { return module_->name; }
+const Plan& Executable::plan() const { return module_->plan; }
+const Report& Executable::report() const { return module_->report; }
+
+Executable load(const Artifact& artifact, const Device& device) { return Executable(device.backend()->load(artifact)); }
+
+}  // namespace heddle

@@ -1,0 +1,182 @@
+#include "runtime/gpu.h"
+
+#include <array>
+#include <map>
+
+#include "runtime/support.h"
+
+namespace heddle {
+namespace detail {
+
+namespace {
+
+CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+}  // namespace
+
+Gpu::Gpu(int ordinal, CUdevice device, CUcontext context) : context(context) {
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(api.cuDeviceGetAttribute(&value, which, device), "reading the GPU's properties");
+    return value;
+  };
+  std::array<char, 256> text{};
+  check(api.cuDeviceGetName(text.data(), text.size() - 1, device), "reading the GPU's name");
+  name = text.data();
+  location = ordinal;
+  const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  const int minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  if (major != 8 && ((major != 9 && major != 10) || minor != 0)) {
+    fail("GPU {} ({}) has compute capability {}.{}; Heddle runs on 8.x, 9.0 and 10.0", ordinal, name, major, minor);
+  }
+  target = {.arch = major == 8 ? Arch::sm_80 : (major == 9 ? Arch::sm_90a : Arch::sm_100a),
+            .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+            .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+}
+
+Gpu::~Gpu() {
+  if (pool_) api.cuMemPoolDestroy(pool_);
+}
+
+template <class Object, class Destroy>
+Handle Gpu::own(Object* object, Destroy destroy) {
+  return {object, [context = context, destroy](Object* owned) {
+            const InContext scope(context);
+            destroy(owned);
+          }};
+}
+
+Handle Gpu::allocate(size_t bytes) {
+  const InContext scope(context);
+  CUdeviceptr memory = 0;
+  if (const CUresult result = api.cuMemAlloc(&memory, bytes)) {
+    fail("allocating {} bytes on {} failed: {}", bytes, name, describe(result));
+  }
+  return own(reinterpret_cast<char*>(memory), [free = api.cuMemFree](char* owned) { free(address(owned)); });
+}
+
+void Gpu::write(void* to, const void* from, size_t bytes) {
+  const InContext scope(context);
+  synchronize();
+  check(api.cuMemcpyHtoD(address(to), from, bytes), "copying to the GPU");
+  synchronize();
+}
+
+void Gpu::read(void* to, const void* from, size_t bytes) {
+  const InContext scope(context);
+  synchronize();
+  check(api.cuMemcpyDtoH(to, address(from), bytes), "copying from the GPU");
+}
+
+void Gpu::fill(void* to, uint8_t byte, size_t bytes) {
+  const InContext scope(context);
+  synchronize();
+  check(api.cuMemsetD8(address(to), byte, bytes), "filling GPU memory");
+  synchronize();
+}
+
+Handle Gpu::create_stream() {
+  const InContext scope(context);
+  CUstream stream = nullptr;
+  check(api.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+  return own(stream, api.cuStreamDestroy);
+}
+
+Handle Gpu::record(CUstream stream) {
+  const InContext scope(context);
+  CUevent event = nullptr;
+  check(api.cuEventCreate(&event, CU_EVENT_DEFAULT), "creating an event");
+  Handle handle = own(event, api.cuEventDestroy);
+  check(api.cuEventRecord(event, stream), "recording an event");
+  return handle;
+}
+
+void Gpu::wait(CUstream stream, const Handle& event) {
+  const InContext scope(context);
+  check(api.cuStreamWaitEvent(stream, static_cast<CUevent>(event.get()), 0), "waiting for an event");
+}
+
+double Gpu::milliseconds(const Handle& start, const Handle& end) {
+  const InContext scope(context);
+  for (const Handle& event : {start, end})
+    check(api.cuEventSynchronize(static_cast<CUevent>(event.get())), "work on the GPU");
+  float elapsed = 0;
+  check(api.cuEventElapsedTime(&elapsed, static_cast<CUevent>(start.get()), static_cast<CUevent>(end.get())),
+        "timing events");
+  return elapsed;
+}
+
+void Gpu::synchronize(CUstream stream) {
+  const InContext scope(context);
+  check(api.cuStreamSynchronize(stream), "work on the GPU");
+}
+
+void Gpu::synchronize() {
+  const InContext scope(context);
+  check(api.cuCtxSynchronize(), "work on the GPU");
+}
+
+Handle Gpu::capture(CUstream stream, const std::function<void()>& work) {
+  const InContext scope(context);
+  check(api.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "starting a capture");
+  CUgraph graph = nullptr;
+  try {
+    work();
+  } catch (...) {
+    if (api.cuStreamEndCapture(stream, &graph) == CUDA_SUCCESS) api.cuGraphDestroy(graph);
+    throw;
+  }
+  check(api.cuStreamEndCapture(stream, &graph), "ending a capture");
+  const Handle owner = own(graph, api.cuGraphDestroy);
+  CUgraphExec ready = nullptr;
+  check(api.cuGraphInstantiateWithFlags(&ready, graph, 0), "instantiating a graph");
+  return own(ready, api.cuGraphExecDestroy);
+}
+
+void Gpu::replay(CUstream stream, const Handle& graph) {
+  const InContext scope(context);
+  check(api.cuGraphLaunch(static_cast<CUgraphExec>(graph.get()), stream), "launching a graph");
+}
+
+CUmemoryPool Gpu::scratch_pool() {
+  std::call_once(pool_made_, [&] {
+    CUmemPoolProps properties{};
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = location};
+    check(api.cuMemPoolCreate(&pool_, &properties), "creating the pool for scratch memory");
+    cuuint64_t kept = cuuint64_t{256} << 20;
+    check(api.cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept), "sizing the scratch pool");
+  });
+  return pool_;
+}
+
+}  // namespace detail
+
+Device open_gpu(int ordinal) {
+  using namespace detail;
+  const Driver& api = driver();
+  if (const int count = driver_status().gpu_count; ordinal < 0 || ordinal >= count) {
+    fail("there is no GPU {}: the driver sees {}", ordinal, count);
+  }
+  CUdevice device = 0;
+  CUdevice current = -1;
+  CUcontext context = nullptr;
+  check(api.cuDeviceGet(&device, ordinal), "opening the GPU");
+  if (api.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device) {
+    check(api.cuCtxGetCurrent(&context), "reading the current context");
+  } else {
+    // Never released: others in the process may come to rely on the primary context.
+    check(api.cuDevicePrimaryCtxRetain(&context, device), "creating a context");
+  }
+  unsigned long long id = 0;
+  check(api.cuCtxGetId(context, &id), "identifying the context");
+
+  static std::mutex mutex;
+  static std::map<unsigned long long, std::weak_ptr<Gpu>> open;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<Gpu> gpu = open[id].lock();
+  if (!gpu) open[id] = gpu = std::make_shared<Gpu>(ordinal, device, context);
+  return Device(gpu);
+}
+
+}  // namespace heddle

@@ -1,0 +1,185 @@
+// Loading an artifact on a GPU, and launching it.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "runtime/gpu.h"
+#include "runtime/support.h"
+
+namespace heddle::detail {
+
+namespace {
+
+CUtensorMapDataType map_type(DType type) {
+  switch (type.code) {
+    case DType::kU16: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    case DType::kU32: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    case DType::kU64: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
+    case DType::kI32: return CU_TENSOR_MAP_DATA_TYPE_INT32;
+    case DType::kI64: return CU_TENSOR_MAP_DATA_TYPE_INT64;
+    case DType::kF16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+    case DType::kBf16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+    case DType::kF32: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    case DType::kF64: return CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
+    default: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  }
+}
+
+/// The driver numbers its swizzles 1, 2, 3 from 32 bytes, and its L2 promotions from 64; 0 is none.
+int size_code(int bytes, int first) { return std::bit_width(static_cast<unsigned>(bytes / first)); }
+
+class GpuModule final : public Module {
+ public:
+  GpuModule(std::shared_ptr<Gpu> gpu, const Artifact& artifact) : gpu_(std::move(gpu)), api_(gpu_->api) {
+    name = artifact.name;
+    plan = artifact.plan;
+    report = artifact.report;
+    const InContext scope(gpu_->context);
+    load_code(artifact);
+    check(api_.cuModuleGetFunction(&function_, module_.get(), name.c_str()), "finding the kernel in its module");
+    if (!plan.tensor_maps.empty()) {
+      check(api_.cuModuleGetGlobal(&nothing_, nullptr, module_.get(), "__heddle_nothing"), "finding the empty tensor");
+    }
+    configure();
+    if (plan.scratch_bytes != Plan::kNone || plan.zeroed_scratch_bytes != Plan::kNone) pool_ = gpu_->scratch_pool();
+  }
+
+  void launch(const Launch& options, Binding& binding) const override {
+    const InContext scope(gpu_->context);
+    CUstream stream = options.stream.handle();
+    const int64_t scratch_bytes = binding.scratch_bytes();
+    if (scratch_bytes == 0) return launch_bound(stream, binding);
+
+    auto scratch = reinterpret_cast<CUdeviceptr>(options.scratch);
+    if (!options.scratch)
+      check(api_.cuMemAllocFromPoolAsync(&scratch, scratch_bytes, pool_, stream), "allocating scratch");
+    const auto release = [&](const CUdeviceptr* ours) { api_.cuMemFreeAsync(*ours, stream); };
+    const std::unique_ptr<CUdeviceptr, decltype(release)> owner(options.scratch ? nullptr : &scratch, release);
+    binding.place_scratch(scratch);
+    if (const int64_t zeroed = binding.zeroed_scratch_bytes()) {
+      check(api_.cuMemsetD8Async(scratch, 0, zeroed, stream), "zeroing scratch");
+    }
+    launch_bound(stream, binding);
+  }
+
+ private:
+  void load_code(const Artifact& artifact) {
+    std::array<char, 4096> log{};
+    std::array keys{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
+    CUmodule module = nullptr;
+    if (const CUresult result =
+            api_.cuModuleLoadDataEx(&module, artifact.code.c_str(), keys.size(), keys.data(), values.data())) {
+      fail("{}: the driver, which supports CUDA {}.{}, could not load the {} for {} on {}: {} {}", name,
+           api_.version / 1000, api_.version % 1000 / 10, artifact.is_ptx ? "PTX" : "cubin", artifact.arch, gpu_->name,
+           describe(result), log.data());
+    }
+    module_ = {module, [gpu = gpu_](CUmodule loaded) {
+                 const InContext scope(gpu->context);
+                 gpu->api.cuCtxSynchronize();  // Launches of it may still be queued.
+                 gpu->api.cuModuleUnload(loaded);
+               }};
+  }
+
+  void configure() {
+    if (plan.shared_bytes > gpu_->target.shared_bytes) {
+      fail<ResourceError>("{} needs {} bytes of shared memory, and {} gives a block {}", name, plan.shared_bytes,
+                          gpu_->name, gpu_->target.shared_bytes);
+    }
+    check(api_.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, plan.shared_bytes),
+          "reserving shared memory");
+    if (plan.cluster_size() > 8) {
+      check(api_.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+            "allowing a large cluster");
+    }
+    check(api_.cuFuncGetAttribute(&report.registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function_),
+          "reading the register count");
+    capacity = {.location = gpu_->location, .sm_count = gpu_->target.sm_count};
+    if (plan.cluster_size() > 1) {
+      const auto& [x, y, z] = plan.cluster;
+      const CUlaunchConfig one =
+          config({static_cast<uint32_t>(x), static_cast<uint32_t>(y), static_cast<uint32_t>(z)}, nullptr);
+      check(api_.cuOccupancyMaxActiveClusters(&capacity.max_clusters, function_, &one),
+            "counting the clusters that fit");
+    } else {
+      check(api_.cuOccupancyMaxActiveBlocksPerMultiprocessor(&capacity.max_clusters, function_, plan.threads,
+                                                             plan.shared_bytes),
+            "counting the blocks that fit");
+      capacity.max_clusters *= capacity.sm_count;
+    }
+    if (capacity.max_clusters == 0) {
+      fail<ResourceError>(
+          "{} does not fit on {}: clusters of {} blocks, each of {} threads with {} registers and {} bytes of shared "
+          "memory",
+          name, gpu_->name, plan.cluster_size(), plan.threads, report.registers, plan.shared_bytes);
+    }
+  }
+
+  /// The cluster's shape is part of the code, so it needs no attribute.
+  CUlaunchConfig config(const std::array<uint32_t, 3>& grid, CUstream stream) const {
+    return {
+        grid[0], grid[1], grid[2], static_cast<unsigned>(plan.threads), 1, 1, static_cast<unsigned>(plan.shared_bytes),
+        stream,  nullptr, 0};
+  }
+
+  void encode_map(CUtensorMap& encoded, const Plan::TensorMap& map, TensorMapFields fields) const {
+    static constexpr std::array<cuuint32_t, 5> kEveryElement{1, 1, 1, 1, 1};
+    if (fields.empty) {
+      // The driver refuses an extent of 0. Loads get 16 bytes that stay zero, and stores 16 that nothing reads.
+      fields.address = nothing_ + (map.stores ? 128 : 0);
+      fields.extents = {16 / static_cast<uint64_t>(map.type.bytes()), 1, 1, 1, 1};
+    }
+    check(api_.cuTensorMapEncodeTiled(
+              &encoded, map_type(map.type), fields.rank, reinterpret_cast<void*>(fields.address), fields.extents.data(),
+              fields.stride_bytes.data() + 1, fields.box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+              static_cast<CUtensorMapSwizzle>(size_code(map.swizzle, 32)),
+              static_cast<CUtensorMapL2promotion>(size_code(map.l2_promotion, 64)), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "encoding a tensor map");
+  }
+
+  void launch_bound(CUstream stream, Binding& binding) const {
+    std::array<CUtensorMap, Plan::kMaxTensorMaps> maps;
+    std::array<void*, Plan::kMaxTensorMaps + Plan::kMaxKernelParameters> parameters;
+    size_t count = 0;
+    for (const Plan::TensorMap& map : plan.tensor_maps) {
+      encode_map(maps[count], map, binding.tensor_map(map));
+      parameters[count] = &maps[count];
+      ++count;
+    }
+    for (const Plan::Ref ref : plan.kernel_parameters) parameters[count++] = binding.address_of(ref);
+
+    CUlaunchConfig launch = config(binding.grid(), stream);
+    CUlaunchAttribute early{};
+    if (plan.dependent_launch) {
+      early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      early.value.programmaticStreamSerializationAllowed = 1;
+      launch.attrs = &early;
+      launch.numAttrs = 1;
+    }
+    if (const CUresult result = api_.cuLaunchKernelEx(&launch, function_, parameters.data(), nullptr)) {
+      fail("{}: the launch failed: {}", name, describe(result));
+    }
+  }
+
+  std::shared_ptr<Gpu> gpu_;
+  const Driver& api_;
+  std::shared_ptr<CUmod_st> module_;
+  CUfunction function_ = nullptr;
+  CUdeviceptr nothing_ = 0;
+  CUmemoryPool pool_ = nullptr;
+};
+
+}  // namespace
+
+std::shared_ptr<const Module> Gpu::load(const Artifact& artifact) {
+  // Plain architectures also run on later GPUs, through PTX; a cubin runs on its own generation alone.
+  const bool portable = artifact.is_ptx && artifact.arch <= Arch::sm_90 && artifact.arch <= target.arch;
+  if (artifact.arch != target.arch && !(artifact.arch == Arch::sm_90 && target.arch == Arch::sm_90a) && !portable) {
+    fail("{} was compiled for {}, but {} is {}; compile it for that target", artifact.name, artifact.arch, name,
+         target.arch);
+  }
+  return std::make_shared<GpuModule>(std::static_pointer_cast<Gpu>(shared_from_this()), artifact);
+}
+
+}  // namespace heddle::detail

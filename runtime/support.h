@@ -1,0 +1,77 @@
+#pragma once
+
+// Formatting, errors and small arithmetic for Heddle's own sources.
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "heddle/runtime/error.h"
+#include "heddle/runtime/target.h"
+#include "heddle/runtime/tensor.h"
+
+namespace heddle::detail {
+
+/// fmt is compiled once, behind this function, so that the libraries do not depend on libfmt.so.
+std::string format_packed(std::string_view pattern, fmt::format_args args);
+
+template <class T>
+decltype(auto) printable(const T& value) {
+  if constexpr (std::is_arithmetic_v<T> || std::is_convertible_v<T, std::string_view>) {
+    return (value);
+  } else {
+    return to_string(value);
+  }
+}
+
+/// `fmt::format`, which also takes whatever has a `to_string`.
+template <class... Args>
+std::string format(std::string_view pattern, const Args&... args) {
+  return
+      [&](const auto&... shown) { return format_packed(pattern, fmt::make_format_args(shown...)); }(printable(args)...);
+}
+
+template <class E = Error, class... Args>
+[[noreturn]] void fail(std::string_view pattern, const Args&... args) {
+  throw E(detail::format(pattern, args...));
+}
+
+template <class E = Error, class... Args>
+[[noreturn]] void fail(SourceLine at, std::string_view pattern, const Args&... args) {
+  throw E(at, detail::format(pattern, args...));
+}
+
+/// An invariant of our own.
+inline void ensure(bool holds, const char* what, SourceLine at = {}) {
+  if (!holds) throw InternalError(what, at);
+}
+
+template <class Range, class Show>
+std::string join(const Range& items, std::string_view separator, Show show) {
+  std::string text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text.append(before).append(show(item));
+    before = separator;
+  }
+  return text;
+}
+
+template <class Range>
+std::string join(const Range& items, std::string_view separator = ", ") {
+  return join(items, separator, [](const auto& item) { return detail::format("{}", item); });
+}
+
+constexpr int64_t divide_up(int64_t value, int64_t step) { return (value + step - 1) / step; }
+constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
+constexpr uint64_t low_bits(int count) { return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1; }
+
+/// The value of an environment variable; empty if it is unset.
+std::string environment(const char* name);
+/// CRC-32, as zlib computes it.
+uint32_t checksum(std::string_view bytes);
+
+}  // namespace heddle::detail
