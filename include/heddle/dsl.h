@@ -1,0 +1,14 @@
+#pragma once
+
+// The language: values, control flow, memory, threads and barriers.
+#include "heddle/dsl/barrier.h"
+#include "heddle/dsl/control.h"
+#include "heddle/dsl/instruction.h"
+#include "heddle/dsl/launch.h"
+#include "heddle/dsl/math.h"
+#include "heddle/dsl/record.h"
+#include "heddle/dsl/shared.h"
+#include "heddle/dsl/threads.h"
+#include "heddle/dsl/value.h"
+#include "heddle/dsl/variable.h"
+#include "heddle/dsl/view.h"

@@ -1,0 +1,45 @@
+#pragma once
+
+// Control flow. Each body is a C++ callable that runs once, while recording.
+
+#include <functional>
+#include <string>
+
+#include "heddle/dsl/value.h"
+
+namespace heddle {
+
+using Body = std::function<void()>;
+
+/// Runs `then` in the threads where `condition` holds, and `otherwise` in the rest.
+void if_(const Operand& condition, const Body& then, const Body& otherwise = {});
+/// Runs `body(i)` for i from 0 up to `end`.
+void for_(const Operand& end, const std::function<void(Value)>& body);
+/// Runs `body(i)` for i = begin, begin + step... while i < end. The step must be positive; the counter cannot overflow.
+void for_(const Operand& begin, const Operand& end, const Operand& step, const std::function<void(Value)>& body);
+/// Runs `body` for as long as `condition`, computed before each pass, holds.
+void while_(const std::function<Value()>& condition, const Body& body, SourceLine at = {});
+
+/// Records `body` at the end of the innermost branch, loop, role or kernel; the last deferred comes first.
+void defer(Body body, SourceLine at = {});
+
+/// For functions built on the eDSL. While one lives, ops take its line in place of their own, so that errors and
+/// findings point at the function's caller. The outermost one wins.
+class CallSite {
+ public:
+  explicit CallSite(SourceLine at);
+  CallSite(const CallSite&) = delete;
+  CallSite& operator=(const CallSite&) = delete;
+  ~CallSite();
+
+  /// The line that ops now take.
+  SourceLine line() const { return line_; }
+  /// Runs a callback of the caller's, whose ops keep their own lines.
+  void call_back(const Body& body) const;
+
+ private:
+  SourceLine line_;
+  bool outermost_ = false;
+};
+
+}  // namespace heddle

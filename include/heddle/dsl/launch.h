@@ -1,0 +1,45 @@
+#pragma once
+
+// How a kernel is launched. A *host value* is an integer or a bool computed from constants, dimensions, strides,
+// addresses, scalar parameters, `sm_count` and `max_clusters` alone: the launch plan works it out again on the host.
+
+#include <array>
+#include <string>
+
+#include "heddle/dsl/value.h"
+#include "heddle/runtime/target.h"
+
+namespace heddle {
+
+/// What the kernel is being recorded for.
+const Target& target(SourceLine at = {});
+
+/// Sets the number of blocks, from host values. The default is one cluster. A grid of no blocks launches nothing.
+void grid(const Operand& x, const Operand& y = 1, const Operand& z = 1);
+
+struct BlockOptions {
+  /// The compiler leaves registers for this many blocks on each SM.
+  int per_sm = 1;
+};
+/// Sets the threads of each block, for a kernel that has no roles.
+void block(int threads, BlockOptions options = {}, SourceLine at = {});
+
+/// Sets the blocks of each cluster, before anything that depends on it.
+void cluster(int x, int y = 1, int z = 1, SourceLine at = {});
+/// What `cluster` set.
+std::array<int, 3> cluster_shape(SourceLine at = {});
+/// The product of `cluster_shape`.
+int cluster_size(SourceLine at = {});
+
+/// The device's SMs, or the launch's cap on them. A host value.
+Value sm_count(SourceLine at = {});
+/// How many clusters of this kernel those SMs hold at once. A host value.
+Value max_clusters(SourceLine at = {});
+
+/// Refuses any launch where a host value is false. "{}" in the message stands for `shown`.
+void require(const Operand& condition, const std::string& message, const Operand& shown = 0);
+bool is_host_value(const Operand& value);
+/// A host value, passed to the kernel ready made, so that no thread computes it.
+Value from_host(const Operand& value);
+
+}  // namespace heddle

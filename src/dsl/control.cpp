@@ -1,0 +1,66 @@
+#include "heddle/dsl/control.h"
+
+#include "src/dsl/recorder.h"
+
+namespace heddle {
+
+using namespace dsl;
+
+void if_(const Operand& condition, const Body& then, const Body& otherwise) {
+  const SourceLine at = condition.at();
+  Recorder& recorder = Recorder::current(at);
+  const Id test = recorder.use(condition.as(boolean, "the condition of if_"), at);
+  const auto run = [](const Body& body) {
+    return [&body](const Value&) {
+      if (body) body();
+    };
+  };
+  recorder.region("branch", false, at, run(then), {.opcode = Opcode::if_, .operands = {test}});
+  if (otherwise) recorder.region("branch", false, at, run(otherwise), {.opcode = Opcode::else_});
+  recorder.append({.opcode = Opcode::end}, at);
+}
+
+void for_(const Operand& end, const std::function<void(Value)>& body) { for_(Operand(0, end.at()), end, 1, body); }
+
+void for_(const Operand& begin, const Operand& end, const Operand& step, const std::function<void(Value)>& body) {
+  const SourceLine at = begin.at();
+  Recorder& recorder = Recorder::current(at);
+  const Operand& wider = begin.is_literal() || common_type(begin, end, "for_") != begin.type() ? end : begin;
+  const DType type =
+      wider.is_literal() && step.is_literal() ? common_type(begin, end, "for_") : common_type(wider, step, "for_");
+  if (!type.is_integer() || type.bits() < 8) refuse(at, "for_ counts in integers, not in {}", type);
+  if (const std::optional<int64_t> known = step.constant(); known && *known <= 0)
+    refuse(at, "the step of for_ must be positive, but is {}", *known);
+  ir::Op loop{.opcode = Opcode::for_, .type = type};
+  for (const Operand* bound : {&begin, &end, &step})
+    loop.operands.push_back(recorder.use(bound->as(type, "a bound of for_"), at));
+  recorder.region("loop", true, at, body, std::move(loop));
+  recorder.append({.opcode = Opcode::end}, at);
+}
+
+void while_(const std::function<Value()>& condition, const Body& body, SourceLine at) {
+  Recorder& recorder = Recorder::current(at);
+  const auto pass = [&](const Value&) {
+    const Value test = Operand(condition(), at).as(boolean, "the condition of while_");
+    recorder.append({.opcode = Opcode::while_, .operands = {recorder.use(test, at)}}, at);
+    if (body) body();
+  };
+  recorder.region("loop", true, at, pass, {.opcode = Opcode::loop});
+  recorder.append({.opcode = Opcode::end}, at);
+}
+
+void defer(Body body, SourceLine at) { Recorder::current(at).defer(std::move(body)); }
+
+CallSite::CallSite(SourceLine at) : line_(blame(at)), outermost_(!pinned_line()) { pinned_line() = line_; }
+
+CallSite::~CallSite() {
+  if (outermost_) pinned_line().reset();
+}
+
+void CallSite::call_back(const Body& body) const {
+  if (outermost_) pinned_line().reset();
+  body();
+  pinned_line() = line_;
+}
+
+}  // namespace heddle

@@ -1,0 +1,112 @@
+#include "heddle/dsl/launch.h"
+
+#include <algorithm>
+
+#include "src/dsl/recorder.h"
+
+namespace heddle {
+
+using namespace dsl;
+
+namespace {
+
+Value device_property(Plan::Op op, SourceLine at) {
+  Recorder& recorder = Recorder::current(at);
+  return recorder.parameter(recorder.node({.op = op, .type = i32}, at), at);
+}
+
+}  // namespace
+
+const Target& target(SourceLine at) { return Recorder::current(at).program.target; }
+
+void grid(const Operand& x, const Operand& y, const Operand& z) {
+  const CallSite site(x.at());
+  Recorder& recorder = Recorder::current(x.at());
+  Plan& plan = recorder.program.plan;
+  if (plan.grid[0] != Plan::kNone) refuse(x.at(), "the grid is set already, by an earlier call or by a tile scheduler");
+  const std::array sizes{&x, &y, &z};
+  for (size_t axis = 0; axis < 3; ++axis) {
+    const int64_t limit = axis == 0 ? INT32_MAX : 65535;
+    const std::optional<int64_t> known = sizes[axis]->constant();
+    if (!sizes[axis]->type().is_integer() || (known && (*known < 0 || *known > limit))) {
+      refuse<ResourceError>(x.at(), "the grid has {} blocks along {}; it must be an integer from 0 to {}", *sizes[axis],
+                            "xyz"[axis], limit);
+    }
+    plan.grid[axis] = recorder.host(*sizes[axis], "the grid's size");
+  }
+}
+
+void block(int threads, BlockOptions options, SourceLine at) {
+  Recorder& recorder = Recorder::current(at);
+  ir::Program& program = recorder.program;
+  if (!program.roles.empty()) refuse(at, "a kernel with roles takes its block size from them; drop this call");
+  if (recorder.block_set) refuse(at, "the block size is set already, at {}", *recorder.block_set);
+  if (threads < 1 || threads > Target::kMaxThreads) {
+    refuse<ResourceError>(at, "a block of {} threads: it must have from 1 to {}", threads, Target::kMaxThreads);
+  }
+  if (options.per_sm < 1 || options.per_sm > 32 || options.per_sm * threads > 2048) {
+    refuse<ResourceError>(at, "{} blocks of {} threads on an SM: it holds from 1 to 32 blocks, and 2048 threads",
+                          options.per_sm, threads);
+  }
+  recorder.block_set = blame(at);
+  program.plan.threads = threads;
+  program.blocks_per_sm = options.per_sm;
+}
+
+void cluster(int x, int y, int z, SourceLine at) {
+  Recorder& recorder = Recorder::current(at);
+  Plan& plan = recorder.program.plan;
+  const std::array shape{x, y, z};
+  if (shape == plan.cluster) return;
+  if (std::min({x, y, z}) < 1 || std::max({x, y, z}) > Target::kMaxCluster || x * y * z > Target::kMaxCluster) {
+    refuse<ResourceError>(at, "a cluster of {} x {} x {} blocks: it must have from 1 to {}", x, y, z,
+                          Target::kMaxCluster);
+  }
+  if (target(at).arch < Arch::sm_90) refuse(at, "clusters need sm_90 or later, but the target is {}", target(at).arch);
+  if (recorder.cluster_read) {
+    refuse(at, "the cluster's shape cannot change here, since {} has relied on it; set it first",
+           *recorder.cluster_read);
+  }
+  plan.cluster = shape;
+  recorder.cluster_read = blame(at);
+}
+
+std::array<int, 3> cluster_shape(SourceLine at) {
+  Recorder& recorder = Recorder::current(at);
+  if (!recorder.cluster_read) recorder.cluster_read = blame(at);
+  return recorder.program.plan.cluster;
+}
+
+int cluster_size(SourceLine at) {
+  const auto [x, y, z] = cluster_shape(at);
+  return x * y * z;
+}
+
+Value sm_count(SourceLine at) { return device_property(Plan::Op::sm_count, at); }
+Value max_clusters(SourceLine at) { return device_property(Plan::Op::max_clusters, at); }
+
+void require(const Operand& condition, const std::string& message, const Operand& shown) {
+  const CallSite site(condition.at());
+  Recorder& recorder = Recorder::current(condition.at());
+  const Value holds = condition.as(boolean, "the condition of require");
+  if (condition.constant() == 1) return;
+  const Plan::Requirement rule{recorder.host(holds, "the condition of require"),
+                               recorder.host(shown, "the value shown by require"), message};
+  std::vector<Plan::Requirement>& rules = recorder.program.plan.requirements;
+  if (std::ranges::none_of(rules, [&](const Plan::Requirement& other) { return other.holds == rule.holds; }))
+    rules.push_back(rule);
+}
+
+bool is_host_value(const Operand& value) {
+  const Recorder& recorder = Recorder::current(value.at());
+  recorder.use(value.value(), value.at());
+  return recorder.facts(value.value()).host_depth >= 0;
+}
+
+Value from_host(const Operand& value) {
+  if (value.constant()) return value.value();
+  Recorder& recorder = Recorder::current(value.at());
+  return recorder.parameter(recorder.host(value, "the argument of from_host"), value.at(), known_multiple(value));
+}
+
+}  // namespace heddle

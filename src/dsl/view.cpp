@@ -1,0 +1,262 @@
+// Cutting views, and finding their elements.
+
+#include "heddle/dsl/view.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "heddle/dsl/launch.h"
+#include "src/dsl/recorder.h"
+
+namespace heddle {
+
+using namespace dsl;
+
+namespace {
+
+/// Indices may have any integer type; they are computed in i32 or i64.
+Operand as_index(const Operand& index) {
+  const DType type = index.type();
+  if (!type.is_integer()) refuse(index.at(), "an index must be an integer, not {}", type);
+  if (index.is_literal() || type == i32 || type == i64) return index;
+  return index.value().to(type.bits() < 32 ? i32 : i64, index.at());
+}
+
+/// Whether `count` positions from `start` are known to lie within [0, size).
+bool surely_within(const Operand& start, const Operand& count, const Operand& size) {
+  const auto first = start.constant();
+  const auto length = count.constant();
+  const auto limit = size.constant();
+  return first && length && limit && *first >= 0 && *first + *length <= *limit;
+}
+
+void cut(const View& view, int dim, Axis& axis, const Slice& slice, SourceLine at) {
+  const Operand size = as_index(slice.size);
+  Operand start = as_index(slice.start);
+  if (start.is_literal() && start.constant() < 0) start = axis.size + start;
+  if (size.constant().value_or(0) < 0)
+    refuse(at, "a slice of dimension {} of {} has the negative size {}", dim, view, size);
+  if (!view.clips && size.constant() && axis.size.constant() &&
+      !surely_within(start.constant() ? start : 0, size, axis.size)) {
+    refuse(at, "{} positions from {} lie outside dimension {} of {}", size, start, dim, view);
+  }
+  // A tile of fixed size that the kernel placed is not an edge: only the tensor's own, or a view's that the host placed
+  // or whose size varies.
+  const bool is_edge = !axis.whole && (!axis.size.constant() || is_host_value(axis.start));
+  if (view.clips && is_edge && !surely_within(start, size, axis.size)) {
+    const Value end = axis.start + axis.size;
+    axis.end = axis.end ? min(*axis.end, end) : end;
+  }
+  axis.start = axis.start + start;
+  axis.size = size;
+  axis.whole = false;
+  axis.squeezed = slice.kind == Slice::Kind::position;
+}
+
+/// Calls `visit(axis, index within the window)` for every axis.
+template <class Visit>
+void for_each_axis(const View& view, const Index& index, SourceLine at, Visit visit) {
+  if (std::ssize(index) != view.rank())
+    refuse(at, "{} has {} dimensions, but the index has {}", view, view.rank(), index.size());
+  size_t dim = 0;
+  for (const Axis& axis : view.axes) visit(axis, axis.squeezed ? Operand(0) : as_index(index[dim++]));
+}
+
+/// A sum of elements, kept as run-time terms and a constant, so that accesses that differ by a constant share the rest.
+struct Offset {
+  DType type;
+  std::vector<Value> terms;
+  int64_t fixed = 0;
+
+  void add(const Operand& position, const Operand& stride) {
+    const auto [varying, constant] = split_constant(position);
+    const std::optional<int64_t> step = stride.constant();
+    if (varying) terms.push_back(varying->to(type) * stride.value().to(type));
+    if (step) fixed += constant * *step;
+    if (!step && constant != 0) terms.push_back(stride.value().to(type) * constant);
+  }
+
+  void add_in_panels(const Axis& axis, const Operand& index) {
+    Operand rest = 0;
+    int64_t constant = 0;
+    for (const Operand& part : {axis.start, index}) {
+      const auto [varying, added] = split_constant(part);
+      constant += added;
+      if (varying && known_multiple(*varying) % axis.panel == 0) {
+        add(*varying / axis.panel, axis.panel_stride);
+      } else if (varying) {
+        rest = rest + *varying;
+      }
+    }
+    // The part that is split may be negative on its own, so it is divided with a shift. Panels are powers of two.
+    const Value position = rest + constant % axis.panel;
+    add(position >> std::countr_zero(static_cast<uint64_t>(axis.panel)), axis.panel_stride);
+    add(position & (axis.panel - 1), axis.stride);
+    fixed += constant / axis.panel * axis.panel_stride;
+  }
+};
+
+/// 0 <= value < limit.
+Value below(const Operand& value, const Operand& limit) {
+  const DType type = value.type().bits() == 64 || limit.type().bits() == 64 ? u64 : u32;
+  return value.value().to(type) < max(limit, 0).to(type);
+}
+
+}  // namespace
+
+Slice Slice::operator()(const Slice& inner) const {
+  if (kind == Kind::all) return inner;
+  if (kind != Kind::range) refuse(inner.start.at(), "only a range can be cut further");
+  if (inner.kind == Kind::all) return *this;
+  const CallSite site(inner.start.at());
+  return {inner.kind, Operand(start + inner.start, site.line()), inner.size};
+}
+
+Slice chunk(const Operand& index, int64_t size) {
+  const CallSite site(index.at());
+  return range({as_index(index) * size, site.line()}, size);
+}
+
+int View::rank() const { return static_cast<int>(std::ranges::count(axes, false, &Axis::squeezed)); }
+
+const Axis& View::axis(int dim, SourceLine at) const {
+  int left = dim < 0 ? dim + rank() : dim;
+  for (const Axis& candidate : axes) {
+    if (!candidate.squeezed && left-- == 0) return candidate;
+  }
+  refuse(at, "{} has no dimension {}", *this, dim);
+}
+
+Shape View::shape(SourceLine at) const {
+  Shape sizes;
+  for (int dim = 0; dim < rank(); ++dim) {
+    const std::optional<int64_t> known = size(dim).constant();
+    if (!known)
+      refuse(at,
+             "this needs a view of fixed shape, but dimension {} of {} is set at run time; cut a range of fixed size",
+             dim, *this);
+    sizes.push_back(*known);
+  }
+  return sizes;
+}
+
+View View::operator()(const Slice& a, const Slice& b, const Slice& c, const Slice& d, const Slice& e,
+                      SourceLine at) const {
+  std::vector<Slice> slices{a, b, c, d, e};
+  while (!slices.empty() && slices.back().kind == Slice::Kind::unset) slices.pop_back();
+  return slice(slices, at);
+}
+
+View View::slice(const std::vector<Slice>& slices, SourceLine at) const {
+  const CallSite site(at);
+  if (std::ssize(slices) > rank()) refuse(at, "{} has {} dimensions, but got {} slices", *this, rank(), slices.size());
+  View part = *this;
+  int dim = 0;
+  for (Axis& each : part.axes) {
+    if (each.squeezed || dim == std::ssize(slices)) continue;
+    if (slices[dim].kind >= Slice::Kind::range) cut(*this, dim, each, slices[dim], at);
+    ++dim;
+  }
+  return part;
+}
+
+View View::permuted(const std::vector<int>& order, SourceLine at) const {
+  std::vector<int> dims(rank());
+  std::iota(dims.begin(), dims.end(), 0);
+  if (!std::ranges::is_permutation(order, dims))
+    refuse(at, "[{}] is not a permutation of the dimensions of {}", detail::join(order), *this);
+  View result = *this;
+  size_t dim = 0;
+  for (Axis& each : result.axes) {
+    if (!each.squeezed) each = axis(order[dim++]);
+  }
+  return result;
+}
+
+View View::transposed(SourceLine at) const {
+  if (rank() < 2) refuse(at, "cannot transpose {}: it needs two dimensions", *this);
+  std::vector<int> order(rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[rank() - 1], order[rank() - 2]);
+  return permuted(order, at);
+}
+
+View View::unchecked() const {
+  View result = *this;
+  result.clips = false;
+  return result;
+}
+
+Value View::address(const Index& index, SourceLine at) const {
+  const CallSite site(at);
+  Offset offset{space == Space::global ? i64 : i32};
+  for_each_axis(*this, index, at, [&](const Axis& each, const Operand& position) {
+    if (each.panel != 0) return offset.add_in_panels(each, position);
+    offset.add(each.start, each.stride);
+    offset.add(position, each.stride);
+  });
+  const int bits = type.bits();
+  // The pattern repeats every 8 rows, so whole repeats pass it by.
+  const int64_t repeat = swizzle == 0 ? 1 : int64_t{swizzle} * 64 / bits;
+  const auto to_bytes = [&](const Operand& elements) {
+    return bits < 8 ? elements >> (bits == 4 ? 1 : 2) : elements * (bits / 8);
+  };
+  Operand outside = constant(offset.type, 0);
+  Operand inside = outside;
+  for (const Value& term : offset.terms) {
+    Operand& sum = known_multiple(term) % std::max<int64_t>(repeat, 8 / bits) == 0 ? outside : inside;
+    sum = sum + term;
+  }
+  const int64_t within = offset.fixed % std::max<int64_t>(repeat, 8 / bits);
+  Operand bytes = to_bytes(inside + within);
+  if (swizzle != 0) bytes = bytes ^ ((bytes >> 3) & (swizzle - 16));
+  return base + to_bytes(outside) + bytes + (offset.fixed - within) * bits / 8;
+}
+
+Value View::contains(const Index& index, SourceLine at) const {
+  const CallSite site(at);
+  Operand inside = true;
+  for_each_axis(*this, index, at, [&](const Axis& each, const Operand& position) {
+    inside = inside & below(each.start + position, each.end ? min(each.extent, *each.end) : each.extent.value());
+    if (!each.whole) inside = inside & below(position, each.size);
+  });
+  return inside.value();
+}
+
+std::string to_string(const View& view) {
+  std::vector<std::string> sizes;
+  for (const Axis& axis : view.axes) {
+    if (!axis.squeezed) sizes.push_back(axis.size.constant() ? to_string(axis.size) : "?");
+  }
+  return format("{} {}[{}] '{}'", view.space == Space::global ? "global" : "shared", view.type, detail::join(sizes),
+                view.name);
+}
+
+std::vector<Axis> dsl::dense_axes(const Index& extents, const Index& strides, SourceLine at) {
+  if (!strides.empty() && strides.size() != extents.size())
+    refuse(at, "there are {} extents but {} strides", extents.size(), strides.size());
+  std::vector<Axis> axes(extents.size());
+  Operand dense = constant(i64, 1);
+  for (int dim = static_cast<int>(axes.size()) - 1; dim >= 0; --dim) {
+    const Operand extent = as_index(extents[dim]);
+    if (extent.constant().value_or(0) < 0) refuse(at, "dimension {} has the negative extent {}", dim, extent);
+    axes[dim] = {
+        .extent = extent, .stride = strides.empty() ? dense : as_index(strides[dim]), .size = extent, .source = dim};
+    dense = dense * extent;
+  }
+  return axes;
+}
+
+View global_view(const std::string& name, DType type, const Operand& address, const Index& extents,
+                 const Index& strides, SourceLine at) {
+  const CallSite site(at);
+  const Value base = address.type() == u64 ? address.value().bitcast(i64) : address.value();
+  if (base.type() != i64) refuse(at, "the address of '{}' must be i64 or u64, not {}", name, base.type());
+  return {.name = name,
+          .type = type,
+          .base = assume_multiple(base, type.bytes()),
+          .axes = dense_axes(extents, strides, at)};
+}
+
+}  // namespace heddle

@@ -1,0 +1,112 @@
+// Who a thread is, and what the threads of a warp, block or cluster do together.
+
+#include "src/ir/table/table.h"
+
+namespace heddle::ir {
+
+namespace {
+
+Instruction special(const std::string& name, int64_t bound, Needs needs = Needs::sm_80) {
+  return {.ptx = format("mov.u32 $0, %{};", name),
+          .results = {i32},
+          .effect = Effect::none,
+          .needs = needs,
+          .ptx_version = needs == Needs::sm_80 ? 70 : 78,
+          .bound = bound};
+}
+
+std::string along(const char* name, const Attributes& a) {
+  return format("{}.{}", name, pick(a.at(0), {"x", "y", "z"}));
+}
+
+std::vector<Family> thread_families() {
+  return {
+      {"thread_index", [](const Attributes&) { return special("tid.x", Target::kMaxThreads); }},
+      // {axis}
+      {"block_index", [](const Attributes& a) { return special(along("ctaid", a), INT32_MAX); }},
+      {"grid_size", [](const Attributes& a) { return special(along("nctaid", a), int64_t{1} << 31); }},
+      {"index_in_cluster",
+       [](const Attributes& a) { return special(along("cluster_ctaid", a), Target::kMaxCluster, Needs::sm_90); }},
+      {"cluster_rank", [](const Attributes&) { return special("cluster_ctarank", Target::kMaxCluster, Needs::sm_90); }},
+
+      {"elect",
+       [](const Attributes&) -> Instruction {
+         return {.ptx = "elect.sync _|$0, 0xffffffff;",
+                 .results = {boolean},
+                 .group = Group::warp,
+                 .needs = Needs::sm_90,
+                 .ptx_version = 80};
+       }},
+      // {Shuffle}
+      {"shuffle",
+       [](const Attributes& a) -> Instruction {
+         return {
+             .ptx = format("shfl.sync.{}.b32 $0, $1, $2, {}, 0xffffffff;", pick(a.at(0), {"idx", "up", "down", "bfly"}),
+                           static_cast<Shuffle>(a.at(0)) == Shuffle::up ? 0 : 31),
+             .results = {u32},
+             .operands = {u32, i32},
+             .group = Group::warp};
+       }},
+      {"ballot",
+       [](const Attributes&) -> Instruction {
+         return {.ptx = "vote.sync.ballot.b32 $0, $1, 0xffffffff;",
+                 .results = {u32},
+                 .operands = {boolean},
+                 .group = Group::warp};
+       }},
+
+      {"sync_warp",
+       [](const Attributes&) -> Instruction {
+         return {.ptx = "bar.warp.sync 0xffffffff;", .effect = Effect::barrier, .group = Group::warp};
+       }},
+      // {threads, waits}: id
+      {"named_barrier",
+       [](const Attributes& a) -> Instruction {
+         if (a.at(0) <= 0 || a.at(0) % 32 != 0 || a.at(0) > Target::kMaxThreads) {
+           fail("a named barrier for {} threads: the count must be a multiple of 32, up to 1024", a.at(0));
+         }
+         return {.ptx = format("bar.{} $0, {};", pick(a.at(1), {"arrive", "sync"}), a.at(0)),
+                 .operands = {i32},
+                 .effect = a.at(1) ? Effect::barrier : Effect::arrive,
+                 .group = Group::warp};
+       }},
+      {"sync_block",
+       [](const Attributes&) -> Instruction {
+         return {.ptx = "bar.sync 0;", .effect = Effect::barrier, .group = Group::warp};
+       }},
+      // {relaxed}
+      {"cluster_arrive",
+       [](const Attributes& a) -> Instruction {
+         return {.ptx = format("barrier.cluster.arrive.{}.aligned;", pick(a.at(0), {"release", "relaxed"})),
+                 .effect = Effect::arrive,
+                 .group = Group::warp,
+                 .needs = Needs::sm_90,
+                 .ptx_version = 80};
+       }},
+      {"cluster_wait",
+       [](const Attributes&) -> Instruction {
+         return {.ptx = "barrier.cluster.wait.aligned;",
+                 .effect = Effect::wait,
+                 .group = Group::warp,
+                 .needs = Needs::sm_90,
+                 .ptx_version = 80};
+       }},
+
+      // {registers, grows}
+      {"set_registers",
+       [](const Attributes& a) -> Instruction {
+         if (a.at(0) < 24 || a.at(0) > 256 || a.at(0) % 8 != 0) {
+           fail("a budget of {} registers: it must be a multiple of 8 from 24 to 256", a.at(0));
+         }
+         return {.ptx = format("setmaxnreg.{}.sync.aligned.u32 {};", pick(a.at(1), {"dec", "inc"}), a.at(0)),
+                 .group = Group::warpgroup,
+                 .needs = Needs::sm_90a_or_100a,
+                 .ptx_version = 80};
+       }},
+  };
+}
+
+const TablePart kPart(thread_families);
+
+}  // namespace
+}  // namespace heddle::ir

@@ -1,0 +1,82 @@
+// Copies by the tensor memory accelerator. Coordinates run innermost first.
+
+#include "src/ir/table/table.h"
+
+namespace heddle::ir {
+
+namespace {
+
+Instruction bulk(std::string ptx, std::vector<DType> operands, Effect effect = Effect::ordered) {
+  return {.ptx = std::move(ptx),
+          .operands = std::move(operands),
+          .effect = effect,
+          .needs = Needs::sm_90,
+          .ptx_version = 80};
+}
+
+const char* rank_word(int64_t rank) { return pick(rank, {nullptr, "1d", "2d", "3d", "4d", "5d"}); }
+
+/// `operands`, then the coordinates.
+std::vector<DType> with_coordinates(std::vector<DType> operands, int64_t rank) {
+  operands.insert(operands.end(), rank, i32);
+  return operands;
+}
+
+// {rank, multicast, Eviction}: map, destination, barrier, coordinates..., and a mask of blocks for a multicast
+Instruction tensor_load(const Attributes& a) {
+  const int64_t rank = a.at(0);
+  const bool multicast = a.at(1) != 0;
+  const std::string opcode =
+      format("cp.async.bulk.tensor.{}.shared::cluster.global.tile.mbarrier::complete_tx::bytes{}{}", rank_word(rank),
+             multicast ? ".multicast::cluster" : "", policy_word(a.at(2)));
+  Instruction load = bulk(with_policy(format("{} [$1], [$0, {}], [$2]{}", opcode, operand_list(3, rank),
+                                             multicast ? format(", ${}", 3 + rank) : ""),
+                                      a.at(2)),
+                          with_coordinates({i64, i32, i32}, rank));
+  if (multicast) {
+    load.operands.push_back(u16);
+    load.needs = Needs::sm_90a_or_100a;
+  }
+  return load;
+}
+
+// {rank, Combine, Eviction}: map, source, coordinates...
+Instruction tensor_store(const Attributes& a) {
+  const bool reduces = static_cast<Combine>(a.at(1)) != Combine::none;
+  const std::string opcode =
+      format("cp{}.async.bulk.tensor.{}.global.shared::cta{}.tile.bulk_group{}", reduces ? ".reduce" : "",
+             rank_word(a.at(0)), reduces ? format(".{}", combine_word(a.at(1))) : "", policy_word(a.at(2)));
+  return bulk(with_policy(format("{} [$0, {}], [$1]", opcode, operand_list(2, a.at(0))), a.at(2)),
+              with_coordinates({i64, i32}, a.at(0)));
+}
+
+std::vector<Family> tma_families() {
+  return {
+      {"tma.load", tensor_load},
+      {"tma.store", tensor_store},
+      // map
+      {"tma.prefetch_map", [](const Attributes&) { return bulk("prefetch.tensormap [$0];", {i64}); }},
+      // {Eviction}: destination, source, bytes, barrier
+      {"bulk.load",
+       [](const Attributes& a) {
+         return bulk(
+             with_policy(
+                 format("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes{} [$0], [$1], $2, [$3]",
+                        policy_word(a.at(0))),
+                 a.at(0)),
+             {i32, i64, i32, i32});
+       }},
+      {"bulk.commit", [](const Attributes&) { return bulk("cp.async.bulk.commit_group;", {}, Effect::arrive); }},
+      // {groups left pending, only until their sources are read}
+      {"bulk.wait",
+       [](const Attributes& a) {
+         if (a.at(0) < 0) fail("cannot wait until {} groups are pending", a.at(0));
+         return bulk(format("cp.async.bulk.wait_group{} {};", pick(a.at(1), {"", ".read"}), a.at(0)), {}, Effect::wait);
+       }},
+  };
+}
+
+const TablePart kPart(tma_families);
+
+}  // namespace
+}  // namespace heddle::ir
