@@ -1,0 +1,129 @@
+#pragma once
+
+// Vector clocks. Threads that know the same things share one clock, and clocks share their rows, so that a barrier
+// costs each thread a pointer, however many threads there are.
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace heddle::sim {
+
+/// What a count in a clock counts. Each block has a row of each track.
+enum class Track : uint8_t {
+  /// By thread: stretches of its ordinary accesses, each ended by a release or a fence.
+  thread,
+  /// By thread: its bulk groups that have read their sources; those that are complete; its complete cp.async groups.
+  bulk_read,
+  bulk_write,
+  copy,
+  /// By thread: how much of `thread` precedes a proxy fence for shared memory; one for global memory; a
+  /// fence.mbarrier_init. And how much of `copy` precedes a proxy fence.
+  fenced_shared,
+  fenced_global,
+  fenced_init,
+  fenced_copy,
+  /// By warp: the instructions that its lanes have executed together; its retired wgmma groups.
+  warp_step,
+  wgmma,
+  /// By mbarrier: its finished phases, and how many of those precede a proxy fence.
+  barrier,
+  fenced_barrier,
+  count
+};
+
+inline bool is_per_warp(Track track) { return track == Track::warp_step || track == Track::wgmma; }
+
+/// A point in time: it has passed for whoever's clock has reached `epoch` in this place.
+struct Stamp {
+  uint32_t block = 0, epoch = 0;
+  uint16_t index = 0;
+  Track track = Track::thread;
+
+  bool same_place(const Stamp& other) const {
+    return block == other.block && index == other.index && track == other.track;
+  }
+  Stamp on(Track other) const { return {block, epoch, index, other}; }
+};
+
+/// Shares a value until someone edits it. The simulator runs on one thread, so the count needs no atomics.
+template <class T>
+class Shared {
+ public:
+  Shared() = default;
+  Shared(const Shared& other) : box_(other.box_) {
+    if (box_) ++box_->users;
+  }
+  Shared(Shared&& other) noexcept : box_(std::exchange(other.box_, nullptr)) {}
+  Shared& operator=(Shared other) noexcept {
+    std::swap(box_, other.box_);
+    return *this;
+  }
+  ~Shared() {
+    if (box_ && --box_->users == 0) delete box_;
+  }
+
+  const T& operator*() const { return box_ ? box_->value : kEmpty; }
+  const T* operator->() const { return &**this; }
+  bool operator==(const Shared&) const = default;
+  T& edit() {
+    if (!box_ || box_->users > 1) {
+      Shared copy;
+      copy.box_ = new Box{**this};
+      *this = std::move(copy);
+    }
+    return box_->value;
+  }
+
+ private:
+  struct Box {
+    T value;
+    uint32_t users = 1;
+  };
+  static inline const T kEmpty{};
+  Box* box_ = nullptr;
+};
+
+class Clock {
+ public:
+  uint32_t at(const Stamp& place) const;
+  bool reached(const Stamp& stamp) const { return at(stamp) >= stamp.epoch; }
+  void raise(const Stamp& stamp);
+  void join(const Clock& other);
+  /// Joins what `other` has on track `from` into this clock's track `to`.
+  void join_track(const Clock& other, Track from, Track to);
+  /// The very same clock, not merely an equal one.
+  bool operator==(const Clock&) const = default;
+
+ private:
+  using Epochs = Shared<std::vector<uint32_t>>;
+  struct Row {
+    uint64_t key;
+    Epochs epochs;
+  };
+  static uint64_t key_of(uint32_t block, Track track) { return uint64_t{block} << 8 | static_cast<uint8_t>(track); }
+  std::size_t position(uint64_t key) const;
+  void join_row(uint64_t key, const Epochs& epochs);
+
+  Shared<std::vector<Row>> rows_;
+};
+
+/// Remembers the last result of an operation on clocks, since the next thread usually asks for the same.
+class ClockMemo {
+ public:
+  template <class Change>
+  void apply(Clock& clock, const Clock& argument, Change change) {
+    if (clock != before_ || argument != argument_) {
+      before_ = after_ = clock;
+      argument_ = argument;
+      change(after_);
+    }
+    clock = after_;
+  }
+
+ private:
+  Clock before_, argument_, after_;
+};
+
+}  // namespace heddle::sim

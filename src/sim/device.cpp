@@ -1,0 +1,176 @@
+// A simulated GPU as a `Device`, and a kernel on it.
+
+#include <cstring>
+
+#include "runtime/support.h"
+#include "src/sim/machine.h"
+
+namespace heddle {
+namespace sim {
+
+using namespace detail;
+
+namespace {
+
+class SimulatedGpu final : public Backend {
+ public:
+  SimulatedGpu(std::shared_ptr<Machine> owner, int index) : machine(std::move(owner)), index(index) {
+    target = machine->options.target;
+    name = format("simulator ({})", target.arch);
+  }
+
+  Handle allocate(size_t bytes) override { return machine->allocate(bytes); }
+  void write(void* to, const void* from, size_t bytes) override { read(to, from, bytes); }
+  void read(void* to, const void* from, size_t bytes) override {
+    machine->finish();
+    std::memcpy(to, from, bytes);
+  }
+  void fill(void* to, uint8_t byte, size_t bytes) override {
+    machine->finish();
+    std::memset(to, byte, bytes);
+  }
+  Handle create_stream() override { return machine->create_stream(); }
+  Handle record(CUstream_st* stream) override {
+    return std::make_shared<Machine::Progress>(machine->record(index, stream));
+  }
+  void wait(CUstream_st* stream, const Handle& event) override {
+    machine->wait(index, stream, *static_cast<Machine::Progress*>(event.get()));
+  }
+  double milliseconds(const Handle& /*start*/, const Handle& /*end*/) override {
+    fail("the simulator does not model time; measure on a GPU");
+  }
+  void synchronize(CUstream_st* /*stream*/) override { machine->finish(); }
+  void synchronize() override { machine->finish(); }
+  Handle capture(CUstream_st* stream, const std::function<void()>& work) override {
+    return std::make_shared<std::vector<Run>>(machine->capture(index, stream, work));
+  }
+  void replay(CUstream_st* stream, const Handle& graph) override {
+    for (const Run& run : *static_cast<std::vector<Run>*>(graph.get())) machine->enqueue(index, stream, run);
+  }
+  std::shared_ptr<const Module> load(const Artifact& artifact) override {
+    fail("'{}' is an artifact, which holds GPU code alone; to simulate it, compile its Kernel for this device",
+         artifact.name);
+  }
+
+  std::shared_ptr<Machine> machine;
+  int index;
+};
+
+/// An estimate, since only ptxas knows the registers: it takes the most that the kernel was allowed.
+int blocks_per_sm(const ir::Program& program) {
+  const Plan& plan = program.plan;
+  const auto threads = static_cast<int>(round_up(plan.threads, 32));
+  const int by_registers = program.entry_registers != 0
+                               ? Target::kRegistersPerSm / (program.entry_registers * threads)
+                               : std::max(program.blocks_per_sm, Target::kRegistersPerSm / (256 * threads));
+  const int by_memory =
+      static_cast<int>((program.target.shared_bytes + kSharedStart) / (plan.shared_bytes + kSharedStart));
+  return std::max(1, std::min(by_registers, by_memory));
+}
+
+std::shared_ptr<const Code> prepare(const Kernel& kernel, const std::string& object) {
+  const auto code = std::make_shared<Code>(Code{.kernel = kernel, .host = link_host_code(object)});
+  const ir::Program& program = kernel.program();
+  size_t slots = 0;
+  for (const ir::Op& op : program.ops) {
+    Site& site = code->sites.emplace_back(Site{.op = &op, .id = static_cast<uint32_t>(code->sites.size())});
+    slots += 1 + op.operands.size();
+    if (op.opcode != ir::Opcode::instruction) continue;
+    site.entry = &program.instruction(op);
+    site.model = find_model(site.entry->family);
+    ensure(site.model != nullptr, "an instruction of the table has no model");
+    const bool is_access = site.entry->family == "store" || site.entry->family == "atomic";
+    code->has_raw_accesses |= is_access && op.buffer < 0 && site.entry->operands[0] == i64;
+  }
+  // Room for the models, and for every value to be spilled at every level of nesting that it crosses. The odd line
+  // spreads the stacks' tops over the cache's sets.
+  code->stack_bytes = round_up(static_cast<int64_t>(128 * 1024 + 32 * slots), 4096) + 5 * 64;
+  return code;
+}
+
+class SimulatedModule final : public Module {
+ public:
+  SimulatedModule(std::shared_ptr<SimulatedGpu> gpu, const Kernel& kernel, const std::string& object)
+      : gpu_(std::move(gpu)), code_(prepare(kernel, object)) {
+    name = kernel.name();
+    plan = kernel.plan();
+    report.shared_bytes = plan.shared_bytes;
+    const int sm_count = gpu_->target.sm_count;
+    capacity = {.sm_count = sm_count,
+                .max_clusters = std::max(1, sm_count * blocks_per_sm(kernel.program()) / plan.cluster_size())};
+  }
+
+  void launch(const Launch& options, Binding& binding) const override {
+    Run run{.code = code_, .device = gpu_->index, .grid = binding.grid(), .max_clusters = capacity.max_clusters};
+    if (const int64_t bytes = binding.scratch_bytes()) {
+      auto* scratch = static_cast<uint8_t*>(options.scratch ? options.scratch
+                                                            : run.keeps.emplace_back(gpu_->allocate(bytes)).get());
+      binding.place_scratch(reinterpret_cast<uint64_t>(scratch));
+      run.prepare = [scratch, bytes, zeroed = binding.zeroed_scratch_bytes()] {
+        std::memset(scratch, 0, zeroed);
+        std::memset(scratch + zeroed, kPoison, bytes - zeroed);
+      };
+    }
+    const auto maps = std::make_shared<std::vector<TensorMapFields>>();
+    for (const Plan::TensorMap& map : plan.tensor_maps) maps->push_back(binding.tensor_map(map));
+    for (const TensorMapFields& map : *maps) run.parameters.push_back(reinterpret_cast<uint64_t>(&map));
+    run.tensor_maps = *maps;
+    run.keeps.push_back(maps);
+    for (const Plan::Ref ref : plan.kernel_parameters) run.parameters.push_back(static_cast<uint64_t>(binding[ref]));
+    for (const ir::Buffer& buffer : run.program().buffers) run.ranges.push_back(range_of(buffer, binding));
+    gpu_->machine->enqueue(gpu_->index, options.stream.handle(), std::move(run));
+  }
+
+ private:
+  Range range_of(const ir::Buffer& buffer, const Binding& binding) const {
+    if (buffer.space == Space::shared)
+      return {.begin = static_cast<uint64_t>(buffer.offset),
+              .end = static_cast<uint64_t>(buffer.offset) + buffer.bytes};
+    const Tensor tensor = buffer.argument >= 0 ? *binding.arguments()[buffer.argument].tensor
+                                               : Tensor(reinterpret_cast<void*>(binding[buffer.address]), buffer.type,
+                                                        {binding[buffer.size] * 8 / buffer.type.bits()});
+    const auto begin = reinterpret_cast<uint64_t>(tensor.data);
+    return {.begin = begin,
+            .end = begin + tensor.span_bytes(),
+            .writable = buffer.argument < 0 || plan.parameters[buffer.argument].access != Access::in,
+            .tensor = tensor};
+  }
+
+  std::shared_ptr<SimulatedGpu> gpu_;
+  std::shared_ptr<const Code> code_;
+};
+
+}  // namespace
+
+Executable load(const Kernel& kernel, const std::string& object, const Device& device) {
+  const Arch arch = kernel.target().arch;
+  if (arch > device.target().arch || (arch == Arch::sm_90a && device.target().arch != arch)) {
+    fail("{} was recorded for {}, but the device is the {}; record it for device.target()", kernel.name(), arch,
+         device.name());
+  }
+  return Executable(
+      std::make_shared<SimulatedModule>(std::static_pointer_cast<SimulatedGpu>(device.backend()), kernel, object));
+}
+
+}  // namespace sim
+
+Simulator::Simulator(const SimulatorOptions& options) : machine_(std::make_shared<sim::Machine>(options)) {
+  if (options.target.sm_count < 1 || options.devices < 1 || options.devices > 64 || options.max_findings < 1) {
+    detail::fail(
+        "the simulator was given {} SMs, {} devices and {} findings at most; each must be positive, and devices at "
+        "most 64",
+        options.target.sm_count, options.devices, options.max_findings);
+  }
+  for (int index = 0; index < options.devices; ++index)
+    devices_.emplace_back(std::make_shared<sim::SimulatedGpu>(machine_, index));
+}
+
+Device Simulator::device(int index) const {
+  if (index < 0 || index >= std::ssize(devices_))
+    detail::fail("there is no simulated device {}: the simulator has {}", index, devices_.size());
+  return devices_[index];
+}
+
+std::vector<BankConflicts> Simulator::bank_conflicts() const { return machine_->bank_conflicts(); }
+
+}  // namespace heddle

@@ -1,0 +1,336 @@
+// The scheduler: each GPU thread is a fiber, which runs until it has to wait.
+
+#include "src/sim/engine.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <boost/context/detail/fcontext.hpp>
+#include <cstdio>
+
+#include "runtime/support.h"
+#include "src/sim/banks.h"
+
+namespace heddle::sim {
+
+// Boost's fiber class unwinds a fiber that is dropped, which generated code does not allow. Ours hold nothing that
+// needs destroying while they are suspended, so the switch beneath that class is all that they need.
+namespace context = boost::context::detail;
+using detail::format;
+
+namespace {
+
+// A loop is taken to be endless when nothing else can run, and it has changed nothing for this long. A pass that polls
+// costs kPollWork; any other costs 1.
+constexpr uint64_t kIdleRounds = 200, kIdleWork = uint64_t{1} << 26, kPollWork = 64, kPassesPerTurn = 1024;
+
+}  // namespace
+
+thread_local Engine* Engine::active = nullptr;
+
+/// What runs on the fibers.
+struct Engine::Fibers {
+  /// No exception may reach generated code: it ends the simulation from here.
+  template <class Work>
+  static void guarded(Thread& thread, Work work) {
+    Engine& engine = current();
+    try {
+      work(engine);
+    } catch (...) {
+      engine.failure_ = std::current_exception();
+    }
+    if (engine.failure_ || thread.state != Thread::State::running) engine.suspend();
+  }
+
+  static void instruction(Thread* thread, uint32_t op, const uint64_t* in, uint64_t* out) {
+    const Site& site = thread->block->run->code->sites[op];
+    const size_t operands = site.entry->operands.size();
+    if (site.op->guarded && in[operands] == 0) {
+      std::copy_n(in + operands + 1, site.entry->results.size(), out);
+      if (current().options.count_bank_conflicts) note_bank_access(*thread, op, 0, 0);
+      return;
+    }
+    thread->site = &site;
+    thread->in = in;
+    thread->out = out;
+    guarded(*thread, [&](Engine& engine) { engine.execute(*thread, site); });
+    if (Engine& engine = current(); engine.chance(4)) {
+      engine.wake(*thread);
+      engine.suspend();
+    }
+  }
+
+  static void variable(Thread* thread, uint32_t op) {
+    if (current().checks) guarded(*thread, [&](Engine& engine) { touch_registers(engine, *thread, op); });
+  }
+
+  static void repeat(Thread* thread, uint32_t op) {
+    guarded(*thread, [&](Engine& engine) {
+      engine.idle_work_ += thread->polled ? kPollWork : 1;
+      if (!std::exchange(thread->polled, false) && engine.idle_work_ % kPassesPerTurn != 0) return;
+      thread->site = &thread->block->run->code->sites[op];
+      thread->state = Thread::State::looping;
+      engine.loopers_.push_back(thread);
+    });
+  }
+
+  static void division_by_zero(Thread* thread, uint32_t op) {
+    guarded(*thread, [&](Engine& engine) {
+      thread->site = &thread->block->run->code->sites[op];
+      if (thread->site->op->opcode == ir::Opcode::for_) {
+        engine.abort({.kind = Finding::Kind::hang,
+                      .message = "a loop's step is 0",
+                      .parties = {engine.party(thread->deed(), "never leaves this loop")},
+                      .fix = "give for_ a positive step"});
+      }
+      if (!engine.checks) return;
+      engine.report({.kind = Finding::Kind::division_by_zero,
+                     .message = "an integer is divided by zero",
+                     .parties = {engine.party(thread->deed(), "divides by zero")},
+                     .fix = "test the divisor with if_; select computes both sides"});
+    });
+  }
+
+  static void start(context::transfer_t from) {
+    static constexpr Hooks kHooks{instruction, variable, repeat, division_by_zero};
+    auto* thread = static_cast<Thread*>(from.data);
+    current().scheduler_ = from.fctx;
+    const Run& run = *thread->block->run;
+    run.code->host.entry(thread, &kHooks, run.parameters.data(), thread->block->rank << kRankShift | kSharedStart);
+    thread->state = Thread::State::exited;
+    current().suspend();
+  }
+};
+
+Engine::Engine(const SimulatorOptions& options, std::vector<Run> runs, const Allocations& allocations,
+               BankCounts& bank_counts)
+    : options(options),
+      checks(options.checks),
+      allocations(allocations),
+      bank_counts(bank_counts),
+      runs_(std::move(runs)),
+      random_(options.seed),
+      next_progress_(std::chrono::steady_clock::now() + std::chrono::seconds(2)) {
+  detail::ensure(active == nullptr, "a simulation started inside another");
+  uint64_t blocks = 0;
+  std::vector<std::pair<uint64_t, uint64_t>> written;
+  for (Run& run : runs_) {
+    const uint64_t count = uint64_t{run.grid[0]} * run.grid[1] * run.grid[2];
+    run.first_block = static_cast<uint32_t>(blocks);
+    run.clusters = static_cast<uint32_t>(count / run.program().plan.cluster_size());
+    if ((blocks += count) > UINT32_MAX)
+      detail::fail("{} blocks are queued, which is more than the simulator can run", blocks);
+    if (run.code->has_raw_accesses) written.emplace_back(0, UINT64_MAX);
+    for (const Range& range : run.ranges) {
+      if (range.writable) written.emplace_back(range.begin, range.end);
+    }
+  }
+  std::ranges::sort(written);
+  written.erase(std::ranges::unique(written).begin(), written.end());
+  for (Run& run : runs_) {
+    for (Range& range : run.ranges) {
+      range.tracked = std::ranges::any_of(
+          written, [&](const auto& other) { return other.first < range.end && range.begin < other.second; });
+    }
+  }
+  active = this;
+}
+
+Engine::~Engine() {
+  active = nullptr;
+  if (progress_shown_) std::fputs("\r\033[K", stderr);
+}
+
+std::vector<Finding> Engine::run() {
+  try {
+    schedule();
+    if (suspicion_) report(*suspicion_);
+  } catch (const Stop&) {
+    detail::ensure(!findings_.empty(), "the simulation stopped with nothing to report");
+  }
+  return std::move(findings_);
+}
+
+void Engine::schedule() {
+  for (uint64_t turn = 1; first_unfinished_ < runs_.size(); ++turn) {
+    if (turn % 65536 == 0) show_progress();
+    if (chance(64) && (complete_transfer(false) || start_cluster())) continue;
+    if (!ready_.empty()) {
+      resume_next();
+      continue;
+    }
+    if (complete_transfer(true)) continue;
+    if (std::exchange(progressed_, false)) {
+      idle_rounds_ = idle_work_ = 0;
+      if (resume_loopers()) continue;
+    }
+    if (start_cluster()) continue;
+    if ((++idle_rounds_ > kIdleRounds && idle_work_ > kIdleWork) || !resume_loopers())
+      abort(explain_stall(*this, clusters_));
+  }
+}
+
+void Engine::resume_next() {
+  if (options.seed != 0) std::swap(ready_.front(), ready_[random_() % ready_.size()]);
+  Thread& thread = *ready_.front();
+  ready_.pop_front();
+  thread.state = Thread::State::running;
+  thread.fiber = context::jump_fcontext(thread.fiber, &thread).fctx;
+  if (failure_) std::rethrow_exception(failure_);
+  if (thread.state == Thread::State::exited) finish_thread(thread);
+}
+
+void Engine::suspend() { scheduler_ = context::jump_fcontext(scheduler_, nullptr).fctx; }
+
+void Engine::wake(Thread& thread) {
+  thread.state = Thread::State::ready;
+  ready_.push_back(&thread);
+}
+
+void Engine::execute(Thread& thread, const Site& site) {
+  const Group kind = site.entry->group;
+  if (kind == Group::thread) {
+    Step step{*this, site, {&thread, 1}};
+    return site.model(step);
+  }
+  Block& block = *thread.block;
+  const size_t size = kind == Group::warp ? 32 : 128;
+  const std::span<Thread> group = block.threads_from(thread.index / size * size, size);
+  Rendezvous& meeting =
+      kind == Group::warp ? block.warps[thread.warp()].rendezvous : block.warpgroups[thread.index / size].rendezvous;
+  thread.state = Thread::State::gathering;
+  if (meeting.count != 0 && meeting.site != &site) abort(explain_divergence(*this, group, *meeting.site));
+  meeting.site = &site;
+  if (++meeting.count < (kind == Group::warp ? group.size() : size)) return;
+
+  meeting.count = 0;
+  for (Thread& member : group) {
+    ++member.count(Track::warp_step);
+    if (options.count_bank_conflicts && member.lane() == 0) settle_bank_accesses(*this, member);
+  }
+  Step step{*this, site, group};
+  site.model(step);
+  for (Thread& member : group) {
+    if (member.state == Thread::State::gathering) wake(member);
+  }
+}
+
+bool Engine::complete_transfer(bool only_if_wanted) {
+  auto chosen = std::ranges::find_if(transfers_, [&](const Transfer& transfer) {
+    return only_if_wanted ? transfer.barrier->polled || !transfer.barrier->waiters.empty() : chance(2);
+  });
+  if (chosen == transfers_.end()) return false;
+  const std::function<void()> complete = std::move(chosen->complete);
+  transfers_.erase(chosen);
+  complete();
+  return true;
+}
+
+bool Engine::resume_loopers() {
+  for (Thread* thread : loopers_) wake(*thread);
+  return !std::exchange(loopers_, {}).empty();
+}
+
+std::shared_ptr<char> Engine::take_stacks(size_t bytes) {
+  for (const auto& [size, memory] : stacks_) {
+    if (size == bytes && memory.use_count() == 1) return memory;
+  }
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED)
+    detail::fail("the simulator cannot reserve {} bytes for a block's stacks; give it fewer SMs", bytes);
+  madvise(memory, bytes, MADV_NOHUGEPAGE);  // Each thread touches only the top of its stack.
+  return stacks_
+      .emplace_back(bytes,
+                    std::shared_ptr<char>(static_cast<char*>(memory), [bytes](char* mapped) { munmap(mapped, bytes); }))
+      .second;
+}
+
+bool Engine::start_cluster() {
+  const auto unfinished = std::span(runs_).subspan(first_unfinished_);
+  const auto chosen = std::ranges::find_if(unfinished, [&](const Run& run) {
+    const auto holds_back = [&](const Run& other) { return other.finished < other.clusters && run.follows(other); };
+    return run.started < run.clusters && run.started - run.finished < static_cast<uint32_t>(run.max_clusters) &&
+           std::ranges::none_of(unfinished.first(&run - unfinished.data()), holds_back);
+  });
+  if (chosen == unfinished.end()) return false;
+  Run& run = *chosen;
+  if (run.started == 0 && run.prepare) run.prepare();
+  Cluster& cluster = clusters_.emplace_back();
+  const auto size = static_cast<uint32_t>(run.program().plan.cluster_size());
+  cluster.blocks.resize(cluster.live_blocks = size);
+  for (uint32_t rank = 0; rank < size; ++rank) {
+    Block& block = cluster.blocks[rank];
+    block.run = &run;
+    block.cluster = &cluster;
+    block.id = run.first_block + run.started * size + rank;
+    block.rank = rank;
+    start_block(block);
+  }
+  ++run.started;
+  return true;
+}
+
+void Engine::start_block(Block& block) {
+  const ir::Program& program = block.run->program();
+  const size_t threads = block.live_threads = program.plan.threads;
+  const size_t stack_bytes = block.run->code->stack_bytes;
+  block.threads.resize(threads);
+  block.warps.resize((threads + 31) / 32);
+  block.warpgroups.resize((threads + 127) / 128);
+  for (Warpgroup& warpgroup : block.warpgroups) warpgroup.registers = program.entry_registers;
+  block.shared.assign(detail::round_up(program.plan.shared_bytes, kCellBytes), kPoison);
+  if (checks) block.history.resize(block.shared.size() / kCellBytes);
+  block.stacks = take_stacks(threads * stack_bytes);
+  for (size_t index = 0; index < threads; ++index) {
+    Thread& thread = block.threads[index];
+    thread.block = &block;
+    thread.index = static_cast<uint16_t>(index);
+    thread.fiber = context::make_fcontext(block.stacks.get() + (index + 1) * stack_bytes, stack_bytes, Fibers::start);
+    ready_.push_back(&thread);
+  }
+}
+
+void Engine::finish_thread(Thread& thread) {
+  Block& block = *thread.block;
+  retire_thread(*this, thread);
+  note_progress();
+  if (--block.live_threads > 0) return;
+  retire_block(*this, block);
+  Cluster* cluster = block.cluster;
+  if (--cluster->live_blocks > 0) return;
+  if (suspicion_) report(*std::exchange(suspicion_, std::nullopt));
+  ++block.run->finished;
+  transfers_.remove_if([&](const Transfer& transfer) { return transfer.barrier->block->cluster == cluster; });
+  clusters_.remove_if([&](const Cluster& other) { return &other == cluster; });
+  while (first_unfinished_ < runs_.size() && runs_[first_unfinished_].finished == runs_[first_unfinished_].clusters)
+    ++first_unfinished_;
+}
+
+void Engine::show_progress() {
+  const auto now = std::chrono::steady_clock::now();
+  if (!options.progress || now < next_progress_ || !isatty(STDERR_FILENO)) return;
+  next_progress_ = now + std::chrono::milliseconds(250);
+  progress_shown_ = true;
+  const Run& run = runs_[first_unfinished_];
+  const uint32_t size = run.program().plan.cluster_size();
+  std::fputs(format("\rsimulating {}: {} of {} blocks done\033[K", run.program().name, run.finished * size,
+                    run.clusters * size)
+                 .c_str(),
+             stderr);
+}
+
+const Run& Engine::run_of(uint32_t block) const {
+  return *(std::ranges::upper_bound(runs_, block, {}, &Run::first_block) - 1);
+}
+
+Cell& Engine::global_cell(uint64_t address) {
+  const uint64_t cell = address / kCellBytes;
+  if (!last_page_.second || last_page_.first != cell / kPageCells) {
+    std::unique_ptr<Page>& page = pages_[cell / kPageCells];
+    if (!page) page = std::make_unique<Page>();
+    last_page_ = {cell / kPageCells, page.get()};
+  }
+  return (*last_page_.second)[cell % kPageCells];
+}
+
+}  // namespace heddle::sim

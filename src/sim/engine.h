@@ -1,0 +1,156 @@
+#pragma once
+
+// Runs the launches that are queued, on all devices together, until they finish or something is found.
+
+#include <chrono>
+#include <exception>
+#include <list>
+#include <random>
+#include <set>
+
+#include "heddle/sim/simulator.h"
+#include "src/sim/state.h"
+
+namespace heddle::sim {
+
+/// Thrown to end a simulation that cannot or need not go on.
+struct Stop {};
+
+/// One execution of an instruction: by a thread, or by all the threads of its group.
+struct Step {
+  Engine& engine;
+  const Site& site;
+  std::span<Thread> threads;
+
+  Thread& thread() const { return threads[0]; }
+  Block& block() const { return *threads[0].block; }
+  Run& run() const { return *block().run; }
+  int64_t attribute(size_t index) const { return site.entry->attributes[index]; }
+  template <class T>
+  T attribute(size_t index) const {
+    return static_cast<T>(attribute(index));
+  }
+  DType type_attribute(size_t index) const { return {attribute<DType::Code>(index)}; }
+  /// An operand of the first thread.
+  uint64_t operand(size_t index) const { return threads[0].in[index]; }
+  /// Keeps the threads from going on until `Engine::wake`.
+  void wait() const {
+    for (Thread& each : threads) each.state = Thread::State::waiting;
+  }
+};
+
+/// The model of each family of the instruction table.
+using Models = std::vector<std::pair<const char*, Model>>;
+/// Null if the family has none.
+Model find_model(const std::string& family);
+
+/// Asynchronous work that ends on an mbarrier.
+struct Transfer {
+  MBarrier* barrier;
+  std::function<void()> complete;
+};
+
+using BankCounts = std::map<std::pair<std::string, uint32_t>, BankConflicts>;
+/// The simulator's live allocations, from their first byte to their size.
+using Allocations = std::map<uint64_t, size_t>;
+
+class Engine {
+ public:
+  Engine(const SimulatorOptions& options, std::vector<Run> runs, const Allocations& allocations,
+         BankCounts& bank_counts);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  /// The one that is running on this thread.
+  static Engine& current() { return *active; }
+
+  std::vector<Finding> run();
+
+  void wake(Thread& thread);
+  /// Something has changed that a spinning thread might be waiting for.
+  void note_progress() { progressed_ = true; }
+  /// Completes `transfer` once nothing else can happen and someone waits for its barrier; with a seed, at any time.
+  void start_transfer(Transfer transfer) { transfers_.push_back(std::move(transfer)); }
+
+  /// Records a finding, once for each kind and set of lines. Throws `Stop` at the last one wanted.
+  void report(Finding finding);
+  /// Records a finding that the simulation cannot run past.
+  [[noreturn]] void abort(Finding finding);
+  /// Holds back a read of unwritten memory: if a write turns out to race with it, the race is the better finding.
+  void suspect(Finding finding);
+  bool has_suspicion() const { return suspicion_.has_value(); }
+
+  const Run& run_of(uint32_t block) const;
+  /// `deed` as one side of a finding.
+  Finding::Party party(const Deed& deed, std::string action) const;
+  /// The history of the 16 bytes of global memory around `address`.
+  Cell& global_cell(uint64_t address);
+
+  const SimulatorOptions& options;
+  const bool checks;
+  const Allocations& allocations;
+  BankCounts& bank_counts;
+  ClockMemo acquire_memo;
+  std::array<ClockMemo, 2> fence_memos;
+  /// What release writes to each global address have published.
+  std::unordered_map<const uint8_t*, Released> global_flags;
+
+ private:
+  struct Fibers;
+  static constexpr size_t kPageCells = 256;
+  using Page = std::array<Cell, kPageCells>;
+
+  void schedule();
+  void resume_next();
+  bool complete_transfer(bool only_if_wanted);
+  bool resume_loopers();
+  bool start_cluster();
+  void start_block(Block& block);
+  void finish_thread(Thread& thread);
+  void execute(Thread& thread, const Site& site);
+  void suspend();
+  bool chance(unsigned one_in) { return options.seed != 0 && random_() % one_in == 0; }
+  void show_progress();
+  std::shared_ptr<char> take_stacks(size_t bytes);
+
+  static thread_local Engine* active;
+  std::vector<Run> runs_;
+  size_t first_unfinished_ = 0;
+  std::list<Cluster> clusters_;
+  std::deque<Thread*> ready_;
+  std::vector<Thread*> loopers_;
+  std::list<Transfer> transfers_;
+  std::vector<std::pair<size_t, std::shared_ptr<char>>> stacks_;
+  void* scheduler_ = nullptr;
+  std::mt19937_64 random_;
+
+  /// Since the last progress: how often the looping threads have all run, and how many passes they have made.
+  bool progressed_ = false;
+  uint64_t idle_rounds_ = 0, idle_work_ = 0;
+
+  std::unordered_map<uint64_t, std::unique_ptr<Page>> pages_;
+  std::pair<uint64_t, Page*> last_page_{};
+
+  std::vector<Finding> findings_;
+  std::set<std::string> reported_;
+  std::optional<Finding> suspicion_;
+  /// The kernel of the last party described, which is that of the finding being made.
+  mutable const std::string* last_named_ = nullptr;
+  std::exception_ptr failure_;
+
+  std::chrono::steady_clock::time_point next_progress_;
+  bool progress_shown_ = false;
+};
+
+/// Explains why no thread of `clusters` can go on.
+Finding explain_stall(const Engine& engine, std::list<Cluster>& clusters);
+/// Part of `group` has reached the instruction `site`, and the rest has not.
+Finding explain_divergence(const Engine& engine, std::span<Thread> group, const Site& site);
+/// The checks and the leftover work of a thread, and of a block, that has ended.
+void retire_thread(Engine& engine, Thread& thread);
+void retire_block(Engine& engine, Block& block);
+/// A thread reads or writes variables that a wgmma may hold.
+void touch_registers(Engine& engine, Thread& thread, uint32_t op);
+
+}  // namespace heddle::sim

@@ -1,0 +1,70 @@
+// What must be over when a thread or a block ends.
+
+#include "runtime/support.h"
+#include "src/sim/banks.h"
+#include "src/sim/memory.h"
+
+namespace heddle::sim {
+
+using detail::format;
+
+namespace {
+
+void report_early_exit(Engine& engine, const Block& block, const Deed& visitor) {
+  const std::string opcode = block.run->program().instruction(block.run->program().ops[visitor.op]).mnemonic();
+  Finding finding{.kind = Finding::Kind::early_exit,
+                  .parties = {engine.party(visitor, format("issues {}", opcode)),
+                              engine.party(block.last_exit.value_or(visitor), "exits without waiting for it")}};
+  if (visitor.stamp.track == Track::bulk_read) {
+    finding.message = "a block may exit before a TMA store has read its shared memory";
+    finding.fix = "the issuing thread commits the store and waits for it before it ends";
+  } else if (visitor.stamp.track == Track::barrier) {
+    finding.message = "a block may exit while a copy is still writing its shared memory";
+    finding.fix = "wait on the copy's barrier before the block ends";
+  } else {
+    finding.message =
+        format("the block of rank {} may have exited by the time that another reaches its shared memory", block.rank);
+    finding.fix = "end the kernel with sync_cluster, or wait for every remote arrive";
+  }
+  engine.report(std::move(finding));
+}
+
+}  // namespace
+
+void visit(Engine& engine, Block& target, const Deed& deed) {
+  if (!engine.checks) return;
+  if (target.live_threads == 0) return report_early_exit(engine, target, deed);
+  const auto same = std::find_if(target.visitors.rbegin(), target.visitors.rend(),
+                                 [&](const Deed& other) { return other.stamp.same_place(deed.stamp); });
+  (same == target.visitors.rend() ? target.visitors.emplace_back() : *same) = deed;
+}
+
+void retire_thread(Engine& engine, Thread& thread) {
+  Block& block = *thread.block;
+  thread.site = nullptr;
+  block.last_exit = thread.deed();
+  // Only others' accesses and asynchronous ones need what the threads knew at their end.
+  if (!block.visitors.empty()) thread.release(block.exited);
+  const Warpgroup& warpgroup = block.warpgroups[thread.index / 128];
+  if (!engine.checks || warpgroup.pending.empty()) return;
+  const Warpgroup::Use& last = warpgroup.held.back();
+  engine.report(
+      {.kind = Finding::Kind::early_exit,
+       .message = "a thread exits while a wgmma is in flight",
+       .parties = {engine.party({.op = last.op, .block = block.id, .thread = thread.index}, "issues the wgmma"),
+                   engine.party(thread.deed(), "exits without waiting for it")},
+       .fix = "commit it, and call wgmma_wait(0) before the end"});
+}
+
+void retire_block(Engine& engine, Block& block) {
+  for (const Deed& visitor : block.visitors) {
+    if (!block.exited.clock.reached(visitor.stamp)) report_early_exit(engine, block, visitor);
+  }
+  for (Thread& thread : block.threads) {
+    for (Thread::BulkStore& store : thread.bulk_stores) (store.write ? store.write : store.read())();
+    thread.bulk_stores.clear();
+    if (thread.lane() == 0) settle_bank_accesses(engine, thread);
+  }
+}
+
+}  // namespace heddle::sim

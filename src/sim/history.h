@@ -1,0 +1,119 @@
+#pragma once
+
+// The accesses that later ones must be ordered after, kept for each 16 bytes with a mask of the bytes touched.
+
+#include <llvm/ADT/SmallVector.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "heddle/ir/modifiers.h"
+#include "src/sim/clock.h"
+
+namespace heddle::sim {
+
+inline constexpr uint32_t kCellBytes = 16;
+
+/// The `Deed::op` of a thread that has ended.
+inline constexpr uint32_t kKernelEnd = ~uint32_t{0};
+
+/// Who did something, where in the program, and when it counts as done.
+struct Deed {
+  Stamp stamp;
+  uint32_t op = 0;
+  /// The thread's block, which for a copy may not be the stamp's.
+  uint32_t block = 0;
+  uint16_t thread = 0;
+};
+
+struct Touch {
+  Deed deed;
+  uint16_t mask = 0;
+  bool writes : 1 = false;
+  /// By TMA or a matrix unit.
+  bool async_proxy : 1 = false;
+  bool atomic : 1 = false;
+  /// Of an atomic access.
+  Scope scope = Scope::block;
+};
+
+class Cell {
+ public:
+  /// Calls `check` with each earlier access that shares bytes with `touch`, where either writes.
+  template <class Check>
+  void for_each_conflict(const Touch& touch, Check check) const {
+    for (const Touch& earlier : writes_) {
+      if (earlier.mask & touch.mask) check(earlier);
+    }
+    if ((touch.mask & suspects(touch)) == 0) return;
+    for (const Touch& earlier : others_) {
+      if ((earlier.mask & touch.mask) && (touch.writes || earlier.writes)) check(earlier);
+    }
+  }
+
+  void add(const Touch& touch) {
+    if (touch.writes) written_ |= touch.mask;
+    if (touch.writes && !touch.atomic) return replace(touch);
+    if (!touch.atomic) plain_reads_ |= touch.mask;
+    if (touch.atomic) atomic_scopes_ |= 1 << static_cast<int>(touch.scope);
+    if (touch.writes) atomic_writes_ |= touch.mask;
+    // A thread's last access stands for its earlier ones. Those that this short search misses go when the list fills.
+    for (Touch *earlier = others_.end(), *stop = earlier - std::min<size_t>(others_.size(), 12); earlier != stop;) {
+      if (!repeats(*--earlier, touch)) continue;
+      *earlier = touch;
+      return;
+    }
+    if (others_.size() == others_.capacity() && others_.size() >= 64) drop_repeats();
+    others_.push_back(touch);
+  }
+
+  /// The bytes that have ever been written.
+  uint16_t written() const { return written_; }
+
+ private:
+  static auto identity(const Touch& t) {
+    return std::tuple(t.deed.stamp.block, t.deed.stamp.index, t.deed.stamp.track, t.mask, bool{t.writes},
+                      bool{t.atomic}, t.scope);
+  }
+  static bool repeats(const Touch& a, const Touch& b) {
+    return a.deed.stamp.index == b.deed.stamp.index && identity(a) == identity(b);
+  }
+
+  /// The bytes at which `others_` may hold something that races with `touch`.
+  uint16_t suspects(const Touch& touch) const {
+    if (!touch.atomic) return touch.writes ? 0xffff : atomic_writes_;
+    const bool all_alike = (atomic_scopes_ & ~(1 << static_cast<int>(touch.scope))) == 0;
+    const bool reaches_all =
+        others_.empty() || others_.front().deed.block == touch.deed.block || touch.scope >= Scope::gpu;
+    if (!all_alike || !reaches_all) return 0xffff;
+    return touch.writes ? plain_reads_ : 0;
+  }
+
+  void replace(const Touch& write) {
+    const auto erase = [&](auto& list) {
+      for (Touch& earlier : list) earlier.mask &= ~write.mask;
+      list.erase(std::remove_if(list.begin(), list.end(), [](const Touch& t) { return t.mask == 0; }), list.end());
+    };
+    erase(writes_);
+    erase(others_);
+    plain_reads_ &= ~write.mask;
+    atomic_writes_ &= ~write.mask;
+    writes_.push_back(write);
+  }
+
+  void drop_repeats() {
+    std::ranges::sort(others_, [](const Touch& a, const Touch& b) {
+      return std::pair(identity(a), b.deed.stamp.epoch) < std::pair(identity(b), a.deed.stamp.epoch);
+    });
+    others_.erase(std::unique(others_.begin(), others_.end(), repeats), others_.end());
+    others_.reserve(2 * others_.size());
+  }
+
+  /// The last ordinary write of each byte; and the reads and atomics since.
+  llvm::SmallVector<Touch, 1> writes_;
+  llvm::SmallVector<Touch, 0> others_;
+  uint16_t written_ = 0, plain_reads_ = 0, atomic_writes_ = 0;
+  uint8_t atomic_scopes_ = 0;
+};
+
+}  // namespace heddle::sim

@@ -1,0 +1,50 @@
+#pragma once
+
+// What the matrix units' models share: operands in shared memory, and their numbers.
+
+#include <cstdint>
+#include <vector>
+
+#include "heddle/runtime/dtype.h"
+
+namespace heddle::sim {
+
+/// One instruction's operand: `rows` of M or N by 32 bytes of K, in one of the layouts that descriptors name.
+struct SharedMatrix {
+  /// Byte offsets. `start` is from the beginning of the block's shared memory.
+  uint32_t start = 0, leading = 0, stride = 0;
+  /// 0, 32, 64 or 128.
+  uint32_t swizzle = 0;
+  /// M or N runs innermost, not K.
+  bool mn_major = false;
+  DType type;
+  uint32_t rows = 0;
+
+  uint32_t depth() const { return 256 / type.bits(); }
+  uint32_t offset_of(uint32_t row, uint32_t k) const;
+
+  /// Calls `visit(offset, row, k)` for each 16 bytes of rows [first, first + count), with the first element there.
+  template <class Visit>
+  void for_each_piece(uint32_t first, uint32_t count, Visit visit) const {
+    const uint32_t per_piece = 128 / type.bits();
+    for (uint32_t row = first; row < first + count; row += mn_major ? per_piece : 1) {
+      for (uint32_t k = 0, end = depth(); k < end; k += mn_major ? 1 : per_piece) visit(offset_of(row, k), row, k);
+    }
+  }
+
+  /// The numbers, with element (row, k) at `k * rows + row`.
+  std::vector<float> read(const uint8_t* shared) const;
+};
+
+/// Reads elements as a matrix unit does: f32 is cut to tf32.
+class ElementReader {
+ public:
+  explicit ElementReader(DType type);
+  float operator()(const uint8_t* elements, size_t index) const;
+
+ private:
+  const float* table_ = nullptr;
+  int bits_;
+};
+
+}  // namespace heddle::sim

@@ -1,0 +1,57 @@
+#pragma once
+
+// From a kernel's addresses to bytes, with the checks on the way: bounds, alignment, races and proxy fences.
+
+#include <string>
+
+#include "src/sim/engine.h"
+
+namespace heddle::sim {
+
+/// Bytes of global memory, or of one block's shared memory.
+struct Place {
+  uint8_t* data = nullptr;
+  /// Null for global memory.
+  Block* block = nullptr;
+  bool tracked = true;
+
+  uint32_t offset() const { return static_cast<uint32_t>(data - block->shared.data()); }
+  Place operator+(size_t bytes) const { return {data + bytes, block, tracked}; }
+};
+
+/// What an instruction asks for.
+struct Request {
+  Space space = Space::shared;
+  uint64_t address = 0;
+  size_t bytes = 0, alignment = 1;
+  /// The buffer that it must stay in, or -1 for any.
+  int buffer = -1;
+};
+
+/// Finds the bytes, or ends the simulation with a finding.
+Place locate(Engine& engine, const Thread& thread, const Request& request);
+
+/// Checks an access against the history of its bytes, and adds it. It is ordered after what any of `threads` knows.
+/// `stored` is the value of an ordinary store, which must not be in memory yet.
+void touch(Engine& engine, std::span<const Thread> threads, Touch touch, Place place, size_t bytes,
+           const uint8_t* stored = nullptr);
+
+/// Notes that `target` must not exit before `deed` is over, and reports it if it has.
+void visit(Engine& engine, Block& target, const Deed& deed);
+
+/// "a[2, 17, 8]": the element at a place, preferably as part of `buffer`.
+std::string name_of(const Run& run, Place place, int buffer = -1);
+/// "full[2]".
+std::string name_of(const MBarrier& barrier);
+
+/// Where a swizzle of `bytes` (0 for none) puts a shared address. It is its own inverse.
+inline uint32_t swizzled(uint32_t address, uint32_t bytes) {
+  return bytes <= 16 ? address : address ^ ((address >> 3) & (bytes - 16));
+}
+
+/// `Combine` on the bits of two values of `type`. A compare-exchange is not among them.
+uint64_t combined(Combine combine, DType type, uint64_t old, uint64_t value);
+/// Stores or combines a run of elements.
+void combine_into(uint8_t* destination, std::span<const uint8_t> values, Combine combine, DType type);
+
+}  // namespace heddle::sim

@@ -1,0 +1,183 @@
+#include "src/sim/memory.h"
+
+#include <cstring>
+
+#include "runtime/support.h"
+#include "src/sim/banks.h"
+#include "src/sim/models/models.h"
+
+namespace heddle::sim {
+
+namespace {
+
+Place locate_operand(const Step& step, Thread& thread, Space space, size_t bytes) {
+  const Place place = locate(step.engine, thread, {space, thread.in[0], bytes, bytes, step.site.op->buffer});
+  if (place.block && step.engine.options.count_bank_conflicts)
+    note_bank_access(thread, step.site.id, static_cast<uint32_t>(thread.in[0]), bytes);
+  return place;
+}
+
+Released& flag_at(const Step& step, Place place) {
+  return (place.block ? place.block->flags : step.engine.global_flags)[place.data];
+}
+
+/// The reading half of an ordered access.
+void observe(const Step& step, Place place, Order order, Scope scope) {
+  Thread& thread = step.thread();
+  thread.polled = true;
+  if (!step.engine.checks) return;
+  const Clock& published = flag_at(step, place).clock;
+  if (order == Order::acquire || order == Order::acq_rel) return thread.acquire(published);
+  thread.observed.join(published);
+  thread.observed_scope = std::max(thread.observed_scope, scope);
+}
+
+/// The writing half. A read-modify-write passes on what earlier releases left there; a plain store does not.
+void announce(const Step& step, Place place, Order order, Scope scope, bool continues) {
+  if (!step.engine.checks) return;
+  Thread& thread = step.thread();
+  Released& flag = flag_at(step, place);
+  if (!continues) flag = {};
+  if (order >= Order::release) return thread.release(flag);
+  if (thread.fenced_scope >= scope) flag.clock.join(thread.fenced);
+}
+
+void write(Engine& engine, Place place, const void* value, size_t bytes) {
+  if (std::memcmp(place.data, value, bytes) != 0) engine.note_progress();
+  std::memcpy(place.data, value, bytes);
+}
+
+// {Space, bytes, Order, Scope}
+void load(Step& step) {
+  Thread& thread = step.thread();
+  const auto bytes = step.attribute<size_t>(1);
+  const auto order = step.attribute<Order>(2);
+  const Place place = locate_operand(step, thread, step.attribute<Space>(0), bytes);
+  const size_t count = step.site.entry->results.size();
+  for (size_t index = 0; index < count; ++index) {
+    thread.out[index] = 0;
+    std::memcpy(&thread.out[index], place.data + index * 4, bytes / count);
+  }
+  if (order != Order::weak) observe(step, place, order, step.attribute<Scope>(3));
+  touch(step.engine, step.threads,
+        {.deed = thread.deed(), .atomic = order != Order::weak, .scope = step.attribute<Scope>(3)}, place, bytes);
+}
+
+void store(Step& step) {
+  Thread& thread = step.thread();
+  const auto bytes = step.attribute<size_t>(1);
+  const auto order = step.attribute<Order>(2);
+  const auto scope = step.attribute<Scope>(3);
+  const Place place = locate_operand(step, thread, step.attribute<Space>(0), bytes);
+  const size_t count = step.site.entry->operands.size() - 1;
+  std::array<uint8_t, 16> value{};
+  for (size_t index = 0; index < count; ++index) std::memcpy(&value[index * 4], &thread.in[1 + index], bytes / count);
+  touch(step.engine, step.threads,
+        {.deed = thread.deed(), .writes = true, .atomic = order != Order::weak, .scope = scope}, place, bytes,
+        value.data());
+  write(step.engine, place, value.data(), bytes);
+  if (order != Order::weak) announce(step, place, order, scope, false);
+}
+
+// {Space, Combine, DType, Order, Scope}
+void atomic(Step& step) {
+  Thread& thread = step.thread();
+  const auto combine = step.attribute<Combine>(1);
+  const DType type = step.type_attribute(2);
+  const auto order = step.attribute<Order>(3);
+  const auto scope = step.attribute<Scope>(4);
+  const Place place = locate_operand(step, thread, step.attribute<Space>(0), type.bytes());
+  uint64_t old = 0;
+  std::memcpy(&old, place.data, type.bytes());
+  observe(step, place, order, scope);
+  touch(step.engine, step.threads, {.deed = thread.deed(), .writes = true, .atomic = true, .scope = scope}, place,
+        type.bytes());
+  thread.out[0] = old;
+  if (combine == Combine::compare_exchange && old != thread.in[1]) return;
+  const uint64_t value =
+      combine == Combine::compare_exchange ? thread.in[2] : combined(combine, type, old, thread.in[1]);
+  write(step.engine, place, &value, type.bytes());
+  announce(step, place, order, scope, true);
+}
+
+// {matrices, transposed}. The access to each row counts as that of the lane which gave its address.
+void move_matrices(Step& step, bool stores) {
+  if (step.threads.size() < 32) step.engine.abort(explain_divergence(step.engine, step.threads, step.site));
+  const bool transposed = step.attribute(1) != 0;
+  for (size_t source = 0; source < 8 * step.attribute<size_t>(0); ++source) {
+    Thread& giver = step.threads[source];
+    const Place place = locate_operand(step, giver, Space::shared, 16);
+    const size_t matrix = source / 8;
+    const size_t row = source % 8;
+    std::array<uint16_t, 8> elements{};
+    std::memcpy(elements.data(), place.data, 16);
+    for (size_t column = 0; column < 8; ++column) {
+      const Thread& holder = step.threads[transposed ? column * 4 + row / 2 : row * 4 + column / 2];
+      const size_t shift = (transposed ? row : column) % 2 * 16;
+      if (stores) {
+        elements[column] = static_cast<uint16_t>(holder.in[1 + matrix] >> shift);
+      } else {
+        holder.out[matrix] = (shift == 0 ? 0 : holder.out[matrix]) | uint64_t{elements[column]} << shift;
+      }
+    }
+    touch(step.engine, {&giver, 1}, {.deed = giver.deed(), .writes = stores}, place, 16,
+          stores ? reinterpret_cast<const uint8_t*>(elements.data()) : nullptr);
+    if (stores) write(step.engine, place, elements.data(), 16);
+  }
+}
+
+void map_to_block(Step& step) {
+  const auto rank = static_cast<int32_t>(step.operand(1));
+  const size_t blocks = step.block().cluster->blocks.size();
+  // It is pure, so it may be computed for a rank that a branch then skips. Only a use of the address is a fault.
+  const uint64_t top = rank >= 0 && static_cast<size_t>(rank) < blocks ? rank : 0x7f;
+  step.thread().out[0] = top << kRankShift | (step.operand(0) & detail::low_bits(kRankShift));
+}
+
+void fence_proxy(Step& step) {
+  if (!step.engine.checks) return;
+  Thread& thread = step.thread();
+  const bool is_global = step.attribute<Space>(0) == Space::global;
+  const Track fenced = is_global ? Track::fenced_global : Track::fenced_shared;
+  step.engine.fence_memos[is_global].apply(thread.clock, {}, [&](Clock& clock) {
+    clock.join_track(clock, Track::thread, fenced);
+    if (is_global) return;
+    clock.join_track(clock, Track::copy, Track::fenced_copy);
+    clock.join_track(clock, Track::barrier, Track::fenced_barrier);
+  });
+  if (!is_global) thread.count(Track::fenced_copy) = thread.count(Track::copy);
+  thread.count(fenced) = thread.count(Track::thread)++;
+}
+
+void fence(Step& step) {
+  Thread& thread = step.thread();
+  const auto scope = step.attribute<Scope>(1);
+  if (scope >= thread.observed_scope) {
+    thread.acquire(std::exchange(thread.observed, {}));
+    thread.observed_scope = Scope::block;
+  }
+  Released before;
+  thread.release(before);
+  thread.fenced = before.clock;
+  thread.fenced_scope = scope;
+}
+
+Models memory_models() {
+  return {
+      {"load", load},
+      {"store", store},
+      {"atomic", atomic},
+      {"ldmatrix", [](Step& step) { move_matrices(step, false); }},
+      {"stmatrix", [](Step& step) { move_matrices(step, true); }},
+      {"map_to_block", map_to_block},
+      {"fence", fence},
+      {"fence.proxy_async", fence_proxy},
+      {"fence.mbarrier_init",
+       [](Step& step) { step.thread().count(Track::fenced_init) = step.thread().count(Track::thread)++; }},
+  };
+}
+
+const ModelSet kModels(memory_models);
+
+}  // namespace
+}  // namespace heddle::sim

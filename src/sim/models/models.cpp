@@ -1,0 +1,42 @@
+#include "src/sim/models/models.h"
+
+#include "runtime/support.h"
+
+namespace heddle::sim {
+
+namespace {
+
+void users_ptx(Step& step) {
+  const ir::Instruction& entry = *step.site.entry;
+  Thread& thread = step.thread();
+  if (!entry.host_model) {
+    step.engine.abort({.kind = Finding::Kind::unmodelled,
+                       .message = detail::format("the run is incomplete: \"{}\" has no model", entry.ptx),
+                       .parties = {step.engine.party(thread.deed(), "reaches it")},
+                       .fix = "give inline_ptx a host model in its options"});
+  }
+  const std::vector<uint64_t> results = entry.host_model({thread.in, thread.in + entry.operands.size()});
+  if (results.size() != entry.results.size()) {
+    detail::fail(step.site.op->line, "the model of \"{}\" returned {} results in place of {}", entry.ptx,
+                 results.size(), entry.results.size());
+  }
+  std::ranges::copy(results, thread.out);
+}
+
+std::map<std::string, Model>& known_models() {
+  static std::map<std::string, Model> models{{"inline_ptx", users_ptx}};
+  return models;
+}
+
+}  // namespace
+
+ModelSet::ModelSet(Models (*models)()) noexcept {
+  for (const auto& [name, model] : models()) known_models().emplace(name, model);
+}
+
+Model find_model(const std::string& family) {
+  const auto found = known_models().find(family);
+  return found == known_models().end() ? nullptr : found->second;
+}
+
+}  // namespace heddle::sim

@@ -1,0 +1,205 @@
+// A copy is checked when it is issued, and moves its data as late as it may.
+
+#include <cstring>
+
+#include "runtime/support.h"
+#include "src/sim/mbarrier.h"
+#include "src/sim/memory.h"
+#include "src/sim/models/models.h"
+
+namespace heddle::sim {
+
+using detail::format;
+using detail::TensorMapFields;
+
+namespace {
+
+/// One box of a tensor, and its image in shared memory.
+struct Box {
+  const TensorMapFields* map = nullptr;
+  std::array<int64_t, 5> origin{};
+  uint32_t bytes = 0;
+
+  /// Calls `visit(shared offset, global address, bytes that are inside the tensor)` for each 16 bytes of the image
+  /// that starts at `offset`.
+  template <class Visit>
+  void for_each_piece(uint32_t offset, Visit visit) const {
+    const int64_t size = map->type.bytes();
+    const int64_t row_bytes = map->box[0] * size;
+    const auto limit = static_cast<int64_t>(map->extents[0]) * size;
+    for (int64_t row = 0; row * row_bytes < bytes; ++row) {
+      uint64_t address = map->address;
+      bool exists = !map->empty;
+      for (int64_t dim = 1, rest = row; dim < map->rank; rest /= map->box[dim++]) {
+        const auto position = static_cast<uint64_t>(origin[dim] + rest % map->box[dim]);
+        exists &= position < map->extents[dim];
+        address += position * map->stride_bytes[dim];
+      }
+      for (int64_t from = origin[0] * size, to = from + row_bytes; from < to; from += 16, offset += 16) {
+        const int64_t inside = exists && from >= 0 ? std::clamp<int64_t>(limit - from, 0, 16) : 0;
+        visit(swizzled(offset, map->swizzle), reinterpret_cast<uint8_t*>(address + from), static_cast<size_t>(inside));
+      }
+    }
+  }
+};
+
+[[noreturn]] void fault(const Step& step, Finding::Kind kind, const std::string& object, const std::string& message,
+                        const char* fix) {
+  step.engine.abort({.kind = kind,
+                     .object = object,
+                     .message = message,
+                     .parties = {step.engine.party(step.thread().deed(), "issues the copy")},
+                     .fix = fix});
+}
+
+/// The box that a copy's operands name. Also says whether its tensor needs a history.
+std::pair<Box, bool> read_box(const Step& step, size_t first_coordinate, bool stores) {
+  const Run& run = step.run();
+  const uint64_t index =
+      (step.operand(0) - reinterpret_cast<uint64_t>(run.tensor_maps.data())) / sizeof(TensorMapFields);
+  if (index >= run.tensor_maps.size() || run.tensor_maps[index].rank != step.attribute(0)) {
+    fault(step, Finding::Kind::out_of_bounds, "", "a copy's descriptor is not one of the kernel's, or has another rank",
+          "take it from tensor_map");
+  }
+  const TensorMapFields& map = run.tensor_maps[index];
+  const std::string& name = run.program().plan.tensor_maps[index].name;
+  Box box{.map = &map, .bytes = static_cast<uint32_t>(map.type.bytes())};
+  uint64_t span = map.type.bytes();
+  for (size_t dim = 0; dim < map.rank; ++dim) {
+    box.origin[dim] = static_cast<int32_t>(step.operand(first_coordinate + dim));
+    box.bytes *= map.box[dim];
+    span += (map.extents[dim] - 1) * map.stride_bytes[dim];
+  }
+  const auto element = [&] { return name + to_string(Shape(box.origin.rend() - map.rank, box.origin.rend())); };
+  if (box.origin[0] * map.type.bytes() % 16 != 0) {
+    fault(step, Finding::Kind::misaligned, element(),
+          format("a TMA copy starts at {}, and the hardware faults unless the last coordinate falls on 16 bytes",
+                 element()),
+          "start the box at a multiple of 16 bytes");
+  }
+  if (stores && std::ranges::min(box.origin) < 0) {
+    fault(step, Finding::Kind::out_of_bounds, element(),
+          format("a TMA store starts at {}, and the hardware faults on a negative coordinate", element()),
+          "start the box inside the tensor");
+  }
+  return {box, !map.empty && locate(step.engine, step.thread(), {Space::global, map.address, span}).tracked};
+}
+
+Place shared_at(Block& block, uint32_t offset) { return {block.shared.data() + offset, &block}; }
+
+void load_into(const Step& step, const Box& box, bool tracked, uint32_t destination, uint32_t barrier_address) {
+  Engine& engine = step.engine;
+  const Place image =
+      locate(engine, step.thread(), {Space::cluster, destination, box.bytes, 128, step.site.op->buffer});
+  MBarrier& barrier = find_barrier(engine, step.thread(), Space::cluster, barrier_address);
+  Block& block = *image.block;
+  const Deed deed = start_copy(engine, step.thread(), barrier, box.bytes, [box, &block, start = image.offset()] {
+    box.for_each_piece(start, [&](uint32_t offset, const uint8_t* source, size_t inside) {
+      std::memset(&block.shared[offset], 0, 16);
+      if (inside != 0) std::memcpy(&block.shared[offset], source, inside);
+    });
+  });
+  if (!engine.checks) return;
+  box.for_each_piece(image.offset(), [&](uint32_t offset, uint8_t* source, size_t inside) {
+    touch(engine, step.threads, {.deed = deed, .writes = true, .async_proxy = true}, shared_at(block, offset), 16);
+    if (tracked && inside != 0) touch(engine, step.threads, {.deed = deed, .async_proxy = true}, {source}, inside);
+  });
+}
+
+// {rank, multicast}: map, destination, barrier, coordinates..., mask
+void tensor_load(Step& step) {
+  const auto [box, tracked] = read_box(step, 3, false);
+  if (step.attribute(1) == 0) return load_into(step, box, tracked, step.operand(1), step.operand(2));
+  const uint64_t mask = step.operand(3 + step.attribute(0));
+  for (uint32_t rank = 0; rank < Target::kMaxCluster; ++rank) {
+    const auto there = [&](size_t operand) {
+      return static_cast<uint32_t>(rank << kRankShift | (step.operand(operand) & detail::low_bits(kRankShift)));
+    };
+    if ((mask >> rank & 1) != 0) load_into(step, box, tracked, there(1), there(2));
+  }
+}
+
+// {rank, Combine}: map, source, coordinates...
+void tensor_store(Step& step) {
+  Engine& engine = step.engine;
+  Thread& thread = step.thread();
+  const Box box = read_box(step, 2, true).first;
+  const auto combine = step.attribute<Combine>(1);
+  const Place image = locate(engine, thread, {Space::shared, step.operand(1), box.bytes, 128, step.site.op->buffer});
+  const Stamp group{thread.block->id, thread.bulk_groups + 1, thread.index, Track::bulk_read};
+  visit(engine, step.block(), thread.deed(group));
+  // The hardware clips stores in whole pieces.
+  box.for_each_piece(image.offset(), [&](uint32_t offset, uint8_t* destination, size_t inside) {
+    if (inside == 0) return;
+    touch(engine, step.threads, {.deed = thread.deed(group), .async_proxy = true}, shared_at(step.block(), offset), 16);
+    touch(engine, step.threads,
+          {.deed = thread.deed(group.on(Track::bulk_write)),
+           .writes = true,
+           .async_proxy = true,
+           .atomic = combine != Combine::none,
+           .scope = Scope::system},
+          {destination}, 16);
+  });
+  const auto read = [&engine, box, combine, image]() -> std::function<void()> {
+    std::vector<std::pair<uint8_t*, std::array<uint8_t, 16>>> pieces;
+    box.for_each_piece(image.offset(), [&](uint32_t offset, uint8_t* destination, size_t inside) {
+      if (inside != 0)
+        std::memcpy(pieces.emplace_back(destination, std::array<uint8_t, 16>{}).second.data(),
+                    &image.block->shared[offset], 16);
+    });
+    return [&engine, pieces = std::move(pieces), combine, type = box.map->type] {
+      for (const auto& [destination, bytes] : pieces) combine_into(destination, bytes, combine, type);
+      engine.note_progress();
+    };
+  };
+  thread.bulk_stores.push_back({.deed = thread.deed(group), .read = read});
+}
+
+// destination, source, bytes, barrier
+void bulk_load(Step& step) {
+  Thread& thread = step.thread();
+  const size_t bytes = step.operand(2);
+  if (bytes % 16 != 0)
+    fault(step, Finding::Kind::misaligned, "", format("a bulk copy of {} bytes: it must be a multiple of 16", bytes),
+          "round the size");
+  const Place to = locate(step.engine, thread, {Space::cluster, step.operand(0), bytes, 16, step.site.op->buffer});
+  const Place from = locate(step.engine, thread, {Space::global, step.operand(1), bytes, 16});
+  MBarrier& barrier = find_barrier(step.engine, thread, Space::cluster, step.operand(3));
+  const Deed deed = start_copy(step.engine, thread, barrier, static_cast<int64_t>(bytes),
+                               [=] { std::memcpy(to.data, from.data, bytes); });
+  touch(step.engine, step.threads, {.deed = deed, .writes = true, .async_proxy = true}, to, bytes);
+  touch(step.engine, step.threads, {.deed = deed, .async_proxy = true}, from, bytes);
+}
+
+// {groups left pending, only until read}
+void bulk_wait(Step& step) {
+  Thread& thread = step.thread();
+  const auto over = static_cast<uint32_t>(std::max<int64_t>(0, int64_t{thread.bulk_groups} - step.attribute(0)));
+  std::vector<Thread::BulkStore>& stores = thread.bulk_stores;
+  const auto is_over = [&](const Thread::BulkStore& store) { return store.deed.stamp.epoch <= over; };
+  for (uint32_t& next = thread.bulk_stores_read; next < stores.size() && is_over(stores[next]); ++next)
+    stores[next].write = stores[next].read();
+  thread.count(Track::bulk_read) = std::max(thread.count(Track::bulk_read), over);
+  if (step.attribute(1) != 0) return;
+  const auto rest = std::ranges::find_if_not(stores, is_over);
+  std::for_each(stores.begin(), rest, [](const Thread::BulkStore& store) { store.write(); });
+  thread.bulk_stores_read -= rest - stores.begin();
+  stores.erase(stores.begin(), rest);
+  thread.count(Track::bulk_write) = std::max(thread.count(Track::bulk_write), over);
+}
+
+Models tma_models() {
+  return {
+      {"tma.load", tensor_load},
+      {"tma.store", tensor_store},
+      {"tma.prefetch_map", [](Step&) {}},
+      {"bulk.load", bulk_load},
+      {"bulk.commit", [](Step& step) { ++step.thread().bulk_groups; }},
+      {"bulk.wait", bulk_wait},
+  };
+}
+
+const ModelSet kModels(tma_models);
+
+}  // namespace
+}  // namespace heddle::sim

@@ -1,0 +1,181 @@
+// Whether two accesses are ordered, and what to say when they are not.
+
+#include <bit>
+#include <cstring>
+
+#include "runtime/support.h"
+#include "src/sim/memory.h"
+
+namespace heddle::sim {
+
+using detail::format;
+using Kind = Finding::Kind;
+
+namespace {
+
+const ir::Op& op_of(const Engine& engine, const Deed& deed) { return engine.run_of(deed.block).program().ops[deed.op]; }
+
+std::string action_of(const Engine& engine, const Touch& touch) {
+  const std::string& family = engine.run_of(touch.deed.block).program().instruction(op_of(engine, touch.deed)).family;
+  const bool is_plain = family == "load" || family == "store" || family == "atomic";
+  const bool is_tma = family.starts_with("tma.") || family.starts_with("bulk.");
+  return format("{} it{}{}", touch.writes ? "writes" : "reads", touch.atomic ? " atomically" : "",
+                is_plain ? "" : " with " + (is_tma ? "TMA" : family));
+}
+
+/// The barrier on which a copy ends, if its block is still here.
+const MBarrier* barrier_of(const Stamp& stamp, const Thread& witness) {
+  for (const Block& block : witness.block->cluster->blocks) {
+    for (const auto& [offset, barrier] : block.mbarriers) {
+      if (block.id == stamp.block && barrier.number == stamp.index) return &barrier;
+    }
+  }
+  return nullptr;
+}
+
+std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& later, const Thread& witness) {
+  for (const Touch* side : {&earlier, &later}) {
+    const Stamp& stamp = side->deed.stamp;
+    const MBarrier* barrier = stamp.track == Track::barrier ? barrier_of(stamp, witness) : nullptr;
+    if (!barrier) continue;
+    const std::string wait =
+        format("wait on {} with parity {}, which marks the copy's end", name_of(*barrier), (stamp.epoch - 1) % 2);
+    if (side == &earlier) return "before the second access, " + wait;
+    return format("if the access wants the old data, make the copy wait for its release; if it wants the new, first {}",
+                  wait);
+  }
+  switch (earlier.deed.stamp.track) {
+    case Track::wgmma: return "call wgmma_wait for that MMA, in every warp, before the memory is released";
+    case Track::bulk_read:
+      return "the thread that issued the store must commit it and wait for that very group, then sync with the writers";
+    case Track::bulk_write:
+      return "wait for the store's completion, not only for the reading of its source, before signalling";
+    case Track::copy: return "commit the copy and wait for its group, then sync with the other threads";
+    default: break;
+  }
+  if (earlier.atomic && later.atomic) return "give both atomics a scope that holds both threads";
+  if (&engine.run_of(earlier.deed.block) != witness.block->run)
+    return "order the launches with a stream or an event, or signal between them";
+  return earlier.deed.block == later.deed.block
+             ? "put a barrier between them: sync_warp, sync_warpgroup, sync_block or an mbarrier"
+             : "order them with sync_cluster, an mbarrier, or a release store and an acquire load";
+}
+
+class Checker {
+ public:
+  Checker(Engine& engine, std::span<const Thread> threads, const Touch& touch, const uint8_t* stored)
+      : engine_(engine), threads_(threads), run_(*threads[0].block->run), touch_(touch), stored_(stored) {}
+
+  /// `cell` is where the 16 bytes start, and `first` where the access does.
+  void check(const Touch& earlier, Place cell, const uint8_t* first) {
+    const Stamp& stamp = earlier.deed.stamp;
+    if (!run_.owns(stamp.block) && run_.follows(engine_.run_of(stamp.block))) return;
+    const Place place = cell + std::countr_zero<unsigned>(earlier.mask & touch_.mask);
+    if (earlier.atomic && touch_.atomic && within_scope(earlier)) return;
+    if (touch_.async_proxy && !earlier.async_proxy) {
+      const Track fenced =
+          stamp.track == Track::copy ? Track::fenced_copy : (cell.block ? Track::fenced_shared : Track::fenced_global);
+      if (known(stamp.on(stamp.track == Track::barrier ? Track::fenced_barrier : fenced))) return;
+      if (known(stamp)) return report_unfenced(earlier, place);
+    } else if (known(stamp) || is_same_store(earlier, cell, first)) {
+      return;
+    }
+    const std::string object = name(place);
+    engine_.report({.kind = Kind::race,
+                    .object = object,
+                    .message = format("nothing orders two accesses to {}", object),
+                    .parties = parties(earlier),
+                    .fix = race_fix(engine_, earlier, touch_, threads_[0])});
+  }
+
+  void suspect_unwritten(Place place) const {
+    const std::string object = name(place);
+    engine_.suspect({.kind = Kind::uninitialized,
+                     .object = object,
+                     .message = format("{} is read, but nothing has written it", object),
+                     .parties = {engine_.party(touch_.deed, action_of(engine_, touch_))},
+                     .fix = "write it first, or keep the read to what was written"});
+  }
+
+ private:
+  bool known(const Stamp& stamp) const {
+    return std::ranges::any_of(threads_, [&](const Thread& thread) { return thread.knows(stamp); });
+  }
+
+  bool within_scope(const Touch& earlier) const {
+    const uint32_t other = earlier.deed.block;
+    const uint32_t size = run_.program().plan.cluster_size();
+    switch (std::min(earlier.scope, touch_.scope)) {
+      case Scope::block: return other == touch_.deed.block;
+      case Scope::cluster:
+        return run_.owns(other) && (other - run_.first_block) / size == (touch_.deed.block - run_.first_block) / size;
+      case Scope::gpu: return engine_.run_of(other).device == run_.device;
+      default: return true;
+    }
+  }
+
+  /// Lanes of one instruction may store one value to one address.
+  bool is_same_store(const Touch& earlier, Place cell, const uint8_t* first) const {
+    const Deed& mine = touch_.deed;
+    if (!stored_ || !earlier.writes || earlier.deed.op != mine.op || earlier.deed.block != mine.block ||
+        earlier.deed.thread / 32 != mine.thread / 32)
+      return false;
+    for (uint32_t byte = 0; byte < kCellBytes; ++byte) {
+      if (((earlier.mask & touch_.mask) >> byte & 1) != 0 && cell.data[byte] != stored_[cell.data + byte - first])
+        return false;
+    }
+    return true;
+  }
+
+  void report_unfenced(const Touch& earlier, Place place) const {
+    const std::string object = name(place);
+    const std::string fence = place.block ? "fence_async_proxy()" : "fence_async_proxy(Space::global)";
+    const SourceLine line = op_of(engine_, earlier.deed).line;
+    engine_.report(
+        {.kind = touch_.writes ? Kind::unfenced_overwrite : Kind::unfenced_read,
+         .object = object,
+         .message = format("{} is {} through the async proxy after an ordinary {}, with no proxy fence between them",
+                           object, touch_.writes ? "overwritten" : "read", earlier.writes ? "write" : "read"),
+         .parties = parties(earlier),
+         .fix = format("every thread that makes the access at {} calls {} after it, before the barrier; or the issuer "
+                       "does, after the barrier",
+                       line, fence)});
+  }
+
+  std::string name(Place place) const { return name_of(run_, place, op_of(engine_, touch_.deed).buffer); }
+
+  std::vector<Finding::Party> parties(const Touch& earlier) const {
+    return {engine_.party(earlier.deed, action_of(engine_, earlier)),
+            engine_.party(touch_.deed, action_of(engine_, touch_))};
+  }
+
+  Engine& engine_;
+  std::span<const Thread> threads_;
+  const Run& run_;
+  const Touch& touch_;
+  const uint8_t* stored_;
+};
+
+}  // namespace
+
+void touch(Engine& engine, std::span<const Thread> threads, Touch touch, Place place, size_t bytes,
+           const uint8_t* stored) {
+  if (!engine.checks || !place.tracked) return;
+  if (place.block && place.block != threads[0].block) visit(engine, *place.block, touch.deed);
+  Checker checker(engine, threads, touch, stored);
+  const uint64_t start = place.block ? place.offset() : reinterpret_cast<uint64_t>(place.data);
+  for (uint64_t address = start / kCellBytes * kCellBytes; address < start + bytes; address += kCellBytes) {
+    const uint64_t from = std::max(start, address) - address;
+    const uint64_t to = std::min<uint64_t>(start + bytes - address, kCellBytes);
+    touch.mask = static_cast<uint16_t>((1U << to) - (1U << from));
+    Cell& cell = place.block ? place.block->history[address / kCellBytes] : engine.global_cell(address);
+    const Place here{place.data + static_cast<int64_t>(address - start), place.block};
+    cell.for_each_conflict(touch, [&](const Touch& earlier) { checker.check(earlier, here, place.data); });
+    const unsigned unwritten =
+        place.block && (!touch.writes || (touch.atomic && !stored)) ? touch.mask & ~cell.written() : 0;
+    if (unwritten != 0 && !engine.has_suspicion()) checker.suspect_unwritten(here + std::countr_zero(unwritten));
+    cell.add(touch);
+  }
+}
+
+}  // namespace heddle::sim

@@ -1,0 +1,295 @@
+#pragma once
+
+// The simulated machine's parts, from a launch down to a thread.
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "heddle/sim/finding.h"
+#include "runtime/backend.h"
+#include "src/sim/history.h"
+#include "src/sim/host_code.h"
+
+namespace heddle::sim {
+
+struct Block;
+struct Cluster;
+struct Run;
+struct Step;
+class Engine;
+
+/// As on the hardware, shared addresses start above the system's kilobyte, and carry their block's rank on top.
+inline constexpr uint32_t kSharedStart = 1024, kRankShift = 24;
+/// Unwritten memory holds this: a NaN in every float type, and -1 in every signed integer.
+inline constexpr uint8_t kPoison = 0xff;
+
+using Model = void (*)(Step& step);
+
+/// An op of the program, ready to run.
+struct Site {
+  const ir::Op* op = nullptr;
+  const ir::Instruction* entry = nullptr;
+  Model model = nullptr;
+  uint32_t id = 0;
+};
+
+/// A kernel on a simulated device.
+struct Code {
+  Kernel kernel;
+  HostCode host;
+  std::vector<Site> sites;
+  size_t stack_bytes = 0;
+  /// It reaches global memory through addresses of its own making.
+  bool has_raw_accesses = false;
+};
+
+/// What releases have published to whoever acquires next.
+struct Released {
+  Clock clock;
+  /// The last thread's clock that was joined in; the next thread's is usually the same.
+  Clock last;
+};
+
+struct Thread {
+  enum class State : uint8_t { ready, running, gathering, waiting, looping, exited };
+
+  Block* block = nullptr;
+  void* fiber = nullptr;
+  /// The instruction that it is at, with its operands and results.
+  const Site* site = nullptr;
+  const uint64_t* in = nullptr;
+  uint64_t* out = nullptr;
+  uint16_t index = 0;
+  State state = State::ready;
+  /// It has looked at something that another thread may change, since its loop last came round.
+  bool polled = false;
+
+  /// What it knows of others, and its own counts, which change too often to keep in a shared clock.
+  Clock clock;
+  std::array<uint32_t, static_cast<size_t>(Track::count)> own{1};
+  uint32_t cluster_arrivals = 0, cluster_waits = 0;
+
+  /// For fences: what the last one lets relaxed writes release, and what relaxed reads let the next one acquire.
+  Clock fenced, observed;
+  Scope fenced_scope = Scope::block, observed_scope = Scope::block;
+
+  /// Its bulk stores, oldest first. `read` takes the source and returns the writing.
+  struct BulkStore {
+    Deed deed;
+    std::function<std::function<void()>()> read;
+    std::function<void()> write;
+  };
+  std::vector<BulkStore> bulk_stores;
+  /// How many of them have read their source, and how many groups it has committed.
+  uint32_t bulk_stores_read = 0, bulk_groups = 0;
+
+  /// Its cp.async copies that have not landed, oldest first, and how many groups it has committed.
+  struct AsyncCopy {
+    uint32_t group = 0;
+    std::function<void()> land;
+  };
+  std::vector<AsyncCopy> copies;
+  uint32_t copy_groups = 0;
+
+  int lane() const { return index % 32; }
+  int warp() const { return index / 32; }
+  uint32_t& count(Track track) { return own[static_cast<size_t>(track)]; }
+  /// Where it stands on one of its own tracks.
+  Stamp now(Track track) const;
+  /// Its present instruction, as done at `stamp`.
+  Deed deed(const Stamp& stamp) const;
+  Deed deed() const { return deed(now(Track::thread)); }
+  /// Whether `stamp` happens before its next action.
+  bool knows(const Stamp& stamp) const;
+  /// Adds all that it knows and has done to `into`. A release also starts a new stretch, which `into` lacks.
+  void publish(Released& into) const;
+  void release(Released& into) {
+    publish(into);
+    ++count(Track::thread);
+  }
+  void acquire(const Clock& from);
+};
+
+/// Threads that have reached a collective instruction and wait for the rest.
+struct Rendezvous {
+  const Site* site = nullptr;
+  size_t count = 0;
+};
+
+/// The shared-memory addresses of one execution of an instruction by a warp; 0 where a lane took no part.
+struct WarpAccess {
+  std::array<uint32_t, 32> addresses{};
+  uint32_t bytes = 0;
+};
+
+struct Warp {
+  Rendezvous rendezvous;
+  /// By op, since the lanes were last together: each lane's count of executions, and their addresses.
+  std::map<uint32_t, std::pair<std::array<uint32_t, 32>, std::vector<WarpAccess>>> accesses;
+};
+
+struct Warpgroup {
+  /// Registers, with the op that last used them.
+  struct Use {
+    ir::RegisterSpan span;
+    uint32_t op = 0;
+    bool writes = false;
+    /// Of a wgmma's registers: the commit group that it belongs to.
+    uint32_t group = 0;
+    uint16_t thread = 0;
+  };
+  struct Multiply {
+    uint32_t group = 0;
+    std::function<void()> complete;
+  };
+
+  Rendezvous rendezvous;
+  int registers = 0;
+  uint32_t committed = 0, retired = 0;
+  std::deque<Multiply> pending;
+  /// Held by wgmmas; and touched by threads since the last wgmma.fence.
+  std::vector<Use> held, touched;
+};
+
+struct MBarrier {
+  Block* block = nullptr;
+  uint32_t offset = 0;
+  /// Its place in the clocks.
+  uint16_t number = 0;
+  Deed initialised;
+  int64_t arrivals = 0, pending = 0;
+  /// In this phase: bytes expected, those that copies have set out to deliver, and those that have landed.
+  int64_t expected_bytes = 0, issued_bytes = 0, landed_bytes = 0;
+  uint32_t phases = 0;
+  bool polled = false;
+
+  Released released;
+  /// What the last finished phase publishes.
+  Clock published;
+  /// What must have happened for this phase to end: also what the issuers of its copies knew.
+  Released causes;
+  std::vector<Deed> arrivers, earlier_arrivers, copies;
+  bool earlier_had_copies = false;
+  std::optional<Deed> expecter;
+  std::vector<Thread*> waiters;
+  /// The waits that the last finished phase let through, each with its warp's next step.
+  std::vector<std::pair<Deed, uint32_t>> passed;
+
+  /// The end of this phase.
+  Stamp phase_end() const;
+};
+
+/// A named barrier, or a cluster's.
+struct CountingBarrier {
+  int expected = 0, arrived = 0;
+  uint32_t rounds = 0;
+  /// A bit for each warp that has come in this round.
+  uint32_t warps = 0;
+  Released released;
+  Clock published;
+  std::vector<Thread*> waiters;
+  std::optional<Deed> first;
+};
+
+struct Block {
+  Run* run = nullptr;
+  Cluster* cluster = nullptr;
+  /// Unique among the launches that run together.
+  uint32_t id = 0;
+  uint32_t rank = 0;
+  std::vector<Thread> threads;
+  std::vector<Warp> warps;
+  std::vector<Warpgroup> warpgroups;
+  size_t live_threads = 0;
+  std::shared_ptr<char> stacks;
+
+  std::vector<uint8_t> shared;
+  std::vector<Cell> history;
+  std::map<uint32_t, MBarrier> mbarriers;
+  uint16_t mbarriers_made = 0;
+  std::array<CountingBarrier, Target::kNamedBarriers> named_barriers;
+  /// What release writes to each shared address have published.
+  std::unordered_map<const uint8_t*, Released> flags;
+
+  /// Registers that roles have given up, and the warpgroups that wait for them.
+  int free_registers = 0;
+  std::vector<std::span<Thread>> growing;
+
+  /// What must be over before it exits: other blocks' accesses, and asynchronous ones. The last of each source.
+  std::vector<Deed> visitors;
+  Released exited;
+  std::optional<Deed> last_exit;
+
+  std::span<Thread> threads_from(size_t first, size_t count) {
+    return std::span(threads).subspan(first, std::min(count, threads.size() - first));
+  }
+};
+
+struct Cluster {
+  std::vector<Block> blocks;
+  size_t live_blocks = 0;
+  CountingBarrier barrier;
+};
+
+/// Global memory that a launch was given.
+struct Range {
+  uint64_t begin = 0, end = 0;
+  bool writable = false;
+  /// Reads need no history where nothing that runs now could write.
+  bool tracked = true;
+  Tensor tensor;
+};
+
+/// One launch.
+struct Run {
+  std::shared_ptr<const Code> code;
+  int device = 0;
+  std::array<uint32_t, 3> grid{};
+  int max_clusters = 1;
+  std::vector<uint64_t> parameters;
+  std::span<const detail::TensorMapFields> tensor_maps;
+  /// By the program's buffer number.
+  std::vector<Range> ranges;
+  /// Run before its first block starts.
+  std::function<void()> prepare;
+  /// Memory that must outlive it.
+  std::vector<std::shared_ptr<void>> keeps;
+
+  /// Its stream, its number there from 1, and for each stream the last launch that it comes after.
+  size_t stream = 0;
+  uint64_t number = 0;
+  std::vector<uint64_t> after;
+
+  uint32_t first_block = 0, clusters = 0, started = 0, finished = 0;
+
+  const ir::Program& program() const { return code->kernel.program(); }
+  bool follows(const Run& other) const { return other.stream < after.size() && after[other.stream] >= other.number; }
+  bool owns(uint32_t block) const {
+    return block - first_block < clusters * static_cast<uint32_t>(program().plan.cluster_size());
+  }
+  /// A block's position in the grid.
+  std::array<uint32_t, 3> position(uint32_t block) const;
+};
+
+inline Stamp Thread::now(Track track) const {
+  return {block->id, own[static_cast<size_t>(track)], static_cast<uint16_t>(is_per_warp(track) ? warp() : index),
+          track};
+}
+
+inline Deed Thread::deed(const Stamp& stamp) const { return {stamp, site ? site->id : kKernelEnd, block->id, index}; }
+
+inline bool Thread::knows(const Stamp& stamp) const {
+  const Stamp mine = now(stamp.track);
+  return (mine.same_place(stamp) && mine.epoch >= stamp.epoch) || clock.reached(stamp);
+}
+
+inline Stamp MBarrier::phase_end() const { return {block->id, phases + 1, number, Track::barrier}; }
+
+}  // namespace heddle::sim
