@@ -1,0 +1,8 @@
+#pragma once
+
+// All that it takes to write, compile, simulate and launch a kernel. The library's own kernels are in kernels/.
+#include "heddle/jit/cache.h"
+#include "heddle/jit/compile.h"
+#include "heddle/runtime.h"
+#include "heddle/sim/simulator.h"
+#include "heddle/tile.h"

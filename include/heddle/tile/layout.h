@@ -1,0 +1,68 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "heddle/dsl/view.h"
+
+namespace heddle {
+
+/// How an array is spread over a group of threads: a map from a thread and one of its slots to coordinates.
+/// Both numbers are written in mixed radix, and each of their digits steps along one dimension.
+class Layout {
+ public:
+  struct Digit {
+    /// A thread digit with this dimension moves nowhere: the threads that differ in it hold copies.
+    static constexpr int kCopies = -1;
+    int extent = 1;
+    int dim = kCopies;
+    int64_t stride = 0;
+    bool operator==(const Digit&) const = default;
+  };
+
+  /// Digits are listed fastest first. Along each dimension they must reach every position exactly once.
+  Layout(Shape shape, const std::vector<Digit>& thread_digits, const std::vector<Digit>& slot_digits,
+         SourceLine at = {});
+
+  /// wgmma's sums, over a warpgroup. `rows` is a multiple of 64, and `columns` of 8.
+  static Layout accumulator(int64_t rows, int64_t columns, SourceLine at = {});
+  /// The same for the 16 rows that one warp holds, which is also the layout of `mma.sync`'s sums.
+  static Layout warp_accumulator(int64_t rows, int64_t columns, SourceLine at = {});
+  /// wgmma's left operand in registers. For 16-bit types it is the accumulator layout.
+  static Layout operand(DType type, int64_t rows, int64_t depth, SourceLine at = {});
+  /// One value for each row of an accumulator; and one for each column.
+  static Layout row(int64_t rows, SourceLine at = {});
+  static Layout column(int64_t columns, SourceLine at = {});
+  /// Row-major: each thread in turn takes `vector` adjacent elements.
+  static Layout strided(const Shape& shape, int vector, int threads = 128, SourceLine at = {});
+
+  const Shape& shape() const { return shape_; }
+  const std::vector<Digit>& thread_digits() const { return thread_digits_; }
+  const std::vector<Digit>& slot_digits() const { return slot_digits_; }
+  int threads() const;
+  int slots() const;
+
+  /// An element's coordinates are the sum of its thread's offset and its slot's.
+  Shape thread_offset(int thread) const;
+  Shape slot_offset(int slot) const;
+  /// Records the offset of `thread`, counted within the role; groups of `threads()` repeat.
+  Index thread_offset(const Value& thread, SourceLine at = {}) const;
+  /// The slot with an offset, or -1.
+  int slot_at(const Shape& offset) const;
+
+  /// The layout that is left when dimension `dim` is reduced away.
+  Layout without(int dim, SourceLine at = {}) const;
+  /// The layout of `size` positions along `dim`, if they are whole slots of every thread.
+  Layout narrowed(int dim, int64_t size, SourceLine at = {}) const;
+
+  bool operator==(const Layout&) const = default;
+
+ private:
+  Shape shape_;
+  std::vector<Digit> thread_digits_, slot_digits_;
+};
+
+/// "accumulator[64, 128]", or its digits if it has no name.
+std::string to_string(const Layout& layout);
+
+}  // namespace heddle

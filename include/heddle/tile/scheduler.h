@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "heddle/dsl/view.h"
+
+namespace heddle {
+
+/// One block's piece of the output.
+struct Tile {
+  Slice rows, cols;
+  /// Which of the `TileOptions::layers`.
+  Value layer;
+};
+
+struct TileOptions {
+  /// The blocks of a cluster take this many adjacent tiles down (along x) and across (along y).
+  std::array<int, 2> cluster{1, 1};
+  /// Tiles are walked down bands of this many rows of tiles, so that those in flight share their inputs in L2.
+  int group = 8;
+  /// The whole matrix is covered this many times, for batches or for splits of K. A host value.
+  Operand layers = 1;
+};
+
+/// Spreads the tiles of a matrix over a grid that fills the device once. It sets the kernel's grid and cluster.
+/// A cluster that hangs over the matrix's edge gets tiles that lie outside it, which copies clip to nothing.
+class TileScheduler {
+ public:
+  /// The extents are host values.
+  TileScheduler(const std::array<Operand, 2>& extents, const std::array<int64_t, 2>& tile,
+                const TileOptions& options = {}, SourceLine at = {});
+
+  /// Runs `body` for each of this block's tiles. Every role that calls it sees the same ones, in the same order.
+  void for_each(const std::function<void(Tile)>& body, SourceLine at = {}) const { for_each(0, 1, body, at); }
+  /// The same for every `step`-th of them from the `first`, for warpgroups that take turns.
+  void for_each(const Operand& first, int step, const std::function<void(Tile)>& body, SourceLine at = {}) const;
+
+ private:
+  std::array<int64_t, 2> tile_;
+  TileOptions options_;
+  /// In clusters.
+  Operand down_ = 0, across_ = 0, total_ = 0, resident_ = 0;
+};
+
+}  // namespace heddle

@@ -1,0 +1,5 @@
+heddle_sources(sources .)
+add_library(heddle_samples STATIC ${sources})
+heddle_target(heddle_samples)
+target_link_libraries(heddle_samples PUBLIC heddle::heddle)
+target_precompile_headers(heddle_samples PRIVATE <functional> <map> <memory> <optional> <string> <variant> <vector>)

@@ -1,0 +1,209 @@
+#include "heddle/tile/fragment.h"
+
+#include <algorithm>
+
+#include "heddle/dsl/threads.h"
+#include "runtime/support.h"
+
+namespace heddle {
+
+using namespace detail;
+
+namespace {
+
+int per_word(DType type) { return type == boolean ? 1 : std::max(1, 32 / type.bits()); }
+
+std::vector<Value> to_words(const std::vector<Value>& values) {
+  const size_t count = per_word(values[0].type());
+  if (count == 1) return values;
+  std::vector<Value> words;
+  for (size_t first = 0; first < values.size(); first += count) {
+    std::vector<Value> parts;
+    for (size_t index = first; index < first + count; ++index)
+      parts.push_back(values[std::min(index, values.size() - 1)]);
+    words.push_back(pack(parts));
+  }
+  return words;
+}
+
+Registers declare(const Layout& layout, const std::vector<Value>& values, SourceLine at) {
+  const CallSite site(at);
+  if (std::ssize(values) != layout.slots())
+    fail(site.line(), "{} has {} slots in each thread, but got {} values", layout, layout.slots(), values.size());
+  for (const Value& value : values) {
+    if (value.type() != values[0].type())
+      fail(site.line(), "a fragment has one type, but got {} and {}", values[0].type(), value.type());
+  }
+  return Registers(to_words(values));
+}
+
+/// For each slot of `layout`, the slot of `part` that it takes its value from; nothing if `part` does not spread over
+/// it.
+std::vector<int> source_slots(const Layout& layout, const Layout& part) {
+  std::vector<int> slots;
+  if (layout == part) {
+    for (int slot = 0; slot < layout.slots(); ++slot) slots.push_back(slot);
+  }
+  for (int dim = 0; slots.empty() && part.shape().size() < layout.shape().size() && dim < std::ssize(layout.shape());
+       ++dim) {
+    const Layout reduced = layout.without(dim);
+    const std::vector<int> rest = source_slots(reduced, part);
+    for (int slot = 0; !rest.empty() && slot < layout.slots(); ++slot) {
+      Shape offset = layout.slot_offset(slot);
+      offset.erase(offset.begin() + dim);
+      slots.push_back(rest[reduced.slot_at(offset)]);
+    }
+  }
+  return slots;
+}
+
+template <class Function, class... Operands>
+Fragment map_elements(const Function& function, const Elements& first, const Operands&... rest) {
+  const CallSite site(first.at());
+  const Fragment* widest = nullptr;
+  for (const Fragment* fragment : {first.fragment(), rest.fragment()...}) {
+    if (fragment && (!widest || fragment->shape().size() > widest->shape().size())) widest = fragment;
+  }
+  if (!widest) fail(site.line(), "map needs a fragment among its operands");
+  const Layout& layout = widest->layout();
+  std::vector<Value> results;
+  results.reserve(layout.slots());
+  [&](const auto&... columns) {
+    site.call_back([&] {
+      for (int slot = 0; slot < layout.slots(); ++slot) results.push_back(function(columns[slot]...));
+    });
+  }(first.spread_over(layout), rest.spread_over(layout)...);
+  return {layout, results};
+}
+
+}  // namespace
+
+Fragment::Fragment(Layout layout, const std::vector<Value>& values, SourceLine at)
+    : layout_(std::move(layout)),
+      type_(values.empty() ? f32 : values[0].type()),
+      registers_(declare(layout_, values, at)) {}
+
+Fragment& Fragment::operator=(const Fragment& other) {
+  if (this == &other) return *this;
+  // An assignment operator cannot learn its own line; a temporary on its right was made on it.
+  const CallSite site(other.registers_.array().made);
+  if (other.layout_ != layout_ || other.type_ != type_)
+    fail(site.line(), "cannot assign {} to {}: the layouts and types must match", other, *this);
+  registers_.set(0, to_words(other.values()));
+  return *this;
+}
+
+std::vector<Value> Fragment::values(SourceLine at) const {
+  const CallSite site(at);
+  const size_t slots = layout_.slots();
+  std::vector<Value> values;
+  values.reserve(slots);
+  for (int word = 0; word < registers_.size(); ++word) {
+    if (per_word(type_) == 1) {
+      values.push_back(registers_.get(word));
+      continue;
+    }
+    for (const Value& part : unpack(registers_.get(word), type_)) {
+      if (values.size() < slots) values.push_back(part);
+    }
+  }
+  return values;
+}
+
+Fragment Fragment::to(DType type, SourceLine at) const {
+  const CallSite site(at);
+  return map(*this, [&](const Operand& element) { return element.value().to(type); });
+}
+
+Fragment Fragment::bitcast(DType type, SourceLine at) const {
+  const CallSite site(at);
+  return map(*this, [&](const Operand& element) { return element.value().bitcast(type); });
+}
+
+Fragment Fragment::operator()(const Slice& a, const Slice& b, SourceLine at) const {
+  const CallSite site(at);
+  Layout part = layout_;
+  Shape origin(shape().size());
+  for (const auto& [dim, slice] : {std::pair(0, &a), std::pair(1, &b)}) {
+    if (slice->kind <= Slice::Kind::all) continue;
+    const std::optional<int64_t> start = slice->start.constant();
+    const std::optional<int64_t> size = slice->size.constant();
+    if (slice->kind != Slice::Kind::range || !start || !size)
+      fail(site.line(), "{} can be cut only into ranges that are fixed while recording", *this);
+    part = part.narrowed(dim, *size);
+    origin[dim] = *start;
+  }
+  const std::vector<Value> whole = values();
+  std::vector<Value> picked;
+  for (int slot = 0; slot < part.slots(); ++slot) {
+    Shape offset = part.slot_offset(slot);
+    std::ranges::transform(offset, origin, offset.begin(), std::plus());
+    const int source = layout_.slot_at(offset);
+    if (source < 0)
+      fail(site.line(), "the part {} from {} is not made of whole slots of {}", part.shape(), origin, *this);
+    picked.push_back(whole[source]);
+  }
+  return {part, picked};
+}
+
+std::string to_string(const Fragment& fragment) { return format("{} {}", fragment.type(), fragment.layout()); }
+
+Fragment full(const Layout& layout, const Operand& value) { return broadcast(value, layout); }
+
+Fragment zeros(DType type, const Shape& shape, SourceLine at) {
+  const CallSite site(at);
+  if (shape.size() != 2)
+    fail(site.line(), "zeros makes an accumulator, which has two dimensions, not {}; use full for other layouts",
+         shape);
+  return full(Layout::accumulator(shape[0], shape[1]), constant(type, 0));
+}
+
+Fragment coordinates(const Layout& layout, int dim, SourceLine at) {
+  const CallSite site(at);
+  layout.without(dim);  // Refuses a dimension that it lacks.
+  const Operand origin = layout.thread_offset(thread_in_role())[dim];
+  std::vector<Value> values;
+  values.reserve(layout.slots());
+  for (int slot = 0; slot < layout.slots(); ++slot) values.push_back(origin + layout.slot_offset(slot)[dim]);
+  return {layout, values};
+}
+
+const Fragment* Elements::fragment() const { return source_.index() == 0 ? std::get<0>(source_) : nullptr; }
+
+std::vector<Operand> Elements::spread_over(const Layout& layout) const {
+  std::vector<Operand> spread;
+  if (!fragment()) {
+    spread.assign(layout.slots(), std::get<Operand>(source_));
+    return spread;
+  }
+  const CallSite site(at_);
+  const std::vector<Value> values = fragment()->values();
+  for (const int slot : source_slots(layout, fragment()->layout())) spread.emplace_back(values[slot], site.line());
+  if (spread.empty())
+    fail(site.line(), "{} does not fit {}: the layouts must match, or one be the other with dimensions reduced away",
+         *fragment(), layout);
+  return spread;
+}
+
+Fragment map(const Elements& a, const std::function<Value(const Operand&)>& function) {
+  return map_elements(function, a);
+}
+
+Fragment map(const Elements& a, const Elements& b,
+             const std::function<Value(const Operand&, const Operand&)>& function) {
+  return map_elements(function, a, b);
+}
+
+Fragment map(const Elements& a, const Elements& b, const Elements& c,
+             const std::function<Value(const Operand&, const Operand&, const Operand&)>& function) {
+  return map_elements(function, a, b, c);
+}
+
+Fragment broadcast(const Elements& source, const Layout& layout) {
+  const CallSite site(source.at());
+  std::vector<Value> values;
+  for (const Operand& element : source.spread_over(layout)) values.push_back(element.value());
+  return {layout, values};
+}
+
+}  // namespace heddle

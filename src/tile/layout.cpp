@@ -1,0 +1,223 @@
+#include "heddle/tile/layout.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "heddle/dsl/control.h"
+#include "runtime/support.h"
+
+namespace heddle {
+
+using namespace detail;
+using Digit = Layout::Digit;
+
+namespace {
+
+/// One form for each map, so that equal maps compare equal.
+std::vector<Digit> canonical(const std::vector<Digit>& digits) {
+  std::vector<Digit> merged;
+  for (Digit digit : digits) {
+    if (digit.extent == 1) continue;
+    if (digit.dim == Digit::kCopies) digit.stride = 0;
+    if (!merged.empty() && merged.back().dim == digit.dim &&
+        merged.back().stride * merged.back().extent == digit.stride) {
+      merged.back().extent *= digit.extent;
+    } else {
+      merged.push_back(digit);
+    }
+  }
+  return merged;
+}
+
+int64_t product(const std::vector<Digit>& digits) {
+  return std::accumulate(digits.begin(), digits.end(), int64_t{1}, [](int64_t total, const Digit& digit) {
+    return std::min<int64_t>(total * digit.extent, INT32_MAX);
+  });
+}
+
+Shape offset_of(const std::vector<Digit>& digits, size_t rank, int number) {
+  Shape offset(rank);
+  for (const Digit& digit : digits) {
+    if (digit.dim != Digit::kCopies) offset[digit.dim] += number % digit.extent * digit.stride;
+    number /= digit.extent;
+  }
+  return offset;
+}
+
+std::string show(const std::vector<Digit>& digits) {
+  return join(digits, ", ", [](const Digit& d) {
+    return d.dim == Digit::kCopies ? format("{} copies", d.extent)
+                                   : format("{} x {} along {}", d.extent, d.stride, d.dim);
+  });
+}
+
+int checked_quotient(int64_t extent, int64_t unit, const char* what, SourceLine at) {
+  if (extent < unit || extent % unit != 0 || extent > 65536)
+    fail(CallSite(at).line(), "this layout needs {} in a positive multiple of {}, but got {}", what, unit, extent);
+  return static_cast<int>(extent / unit);
+}
+
+/// The matrix units' pattern: a quad of lanes spans 4 runs of `run` columns, and a warp two sets of 8 rows.
+Layout matrix_layout(int64_t rows, int64_t columns, int run, int warps, SourceLine at) {
+  return {{rows, columns},
+          {{4, 1, run}, {8, 0, 1}, {warps, 0, 16}},
+          {{run, 1, 1},
+           {2, 0, 8},
+           {checked_quotient(columns, int64_t{4} * run, "columns", at), 1, int64_t{4} * run},
+           {checked_quotient(rows, int64_t{16} * warps, "rows", at), 0, int64_t{16} * warps}},
+          at};
+}
+
+}  // namespace
+
+Layout::Layout(Shape shape, const std::vector<Digit>& thread_digits, const std::vector<Digit>& slot_digits,
+               SourceLine at)
+    : shape_(std::move(shape)) {
+  const auto refuse = [&](const char* rule) {
+    fail(CallSite(at).line(), "no layout of {} has threads ({}) and slots ({}): {}", shape_, show(thread_digits),
+         show(slot_digits), rule);
+  };
+  std::vector<Digit> digits = thread_digits;
+  digits.insert(digits.end(), slot_digits.begin(), slot_digits.end());
+  if (std::ranges::any_of(digits, [&](const Digit& d) {
+        return d.extent < 1 || d.dim < Digit::kCopies || d.dim >= std::ssize(shape_);
+      })) {
+    refuse("each digit needs a positive extent and one of the dimensions");
+  }
+  if (product(thread_digits) > 1024 || product(slot_digits) > 4096)
+    refuse("it can have at most 1024 threads and 4096 slots");
+  thread_digits_ = canonical(thread_digits);
+  slot_digits_ = canonical(slot_digits);
+  if (std::ranges::count(slot_digits_, Digit::kCopies, &Digit::dim) > 0) refuse("only threads can hold copies");
+  std::ranges::sort(digits, {}, &Digit::stride);
+  Shape reached(shape_.size(), 1);
+  for (const Digit& digit : digits) {
+    if (digit.dim != Digit::kCopies && digit.extent > 1)
+      reached[digit.dim] = digit.stride == reached[digit.dim] ? digit.stride * digit.extent : -1;
+  }
+  if (reached != shape_) refuse("along each dimension, the digits must reach every position exactly once");
+}
+
+Layout Layout::accumulator(int64_t rows, int64_t columns, SourceLine at) {
+  return matrix_layout(rows, columns, 2, 4, at);
+}
+Layout Layout::warp_accumulator(int64_t rows, int64_t columns, SourceLine at) {
+  return matrix_layout(rows, columns, 2, 1, at);
+}
+Layout Layout::operand(DType type, int64_t rows, int64_t depth, SourceLine at) {
+  return matrix_layout(rows, depth, std::max(1, 32 / type.bits()), 4, at);
+}
+Layout Layout::row(int64_t rows, SourceLine at) { return accumulator(rows, 8, at).without(1); }
+Layout Layout::column(int64_t columns, SourceLine at) { return accumulator(64, columns, at).without(0); }
+
+Layout Layout::strided(const Shape& shape, int vector, int threads, SourceLine at) {
+  const int64_t count = element_count(shape);
+  if (vector < 1 || threads < 1 || count == 0 || count % (int64_t{vector} * threads) != 0) {
+    fail(CallSite(at).line(),
+         "{} threads cannot take {} in vectors of {}: its {} elements must be a multiple of their product", threads,
+         shape, vector, count);
+  }
+  // Hands out the row-major positions, innermost first.
+  int dim = static_cast<int>(shape.size()) - 1;
+  int64_t stride = 1;
+  const auto take = [&](int64_t wanted, std::vector<Digit>& digits) {
+    while (wanted > 1) {
+      if (stride == shape[dim]) {
+        --dim;
+        stride = 1;
+        continue;
+      }
+      const int64_t left = shape[dim] / stride;
+      if (left % wanted != 0 && wanted % left != 0) {
+        fail(CallSite(at).line(),
+             "{} threads with vectors of {} straddle the rows of {} unevenly; use a shape of one dimension", threads,
+             vector, shape);
+      }
+      const int64_t extent = std::min(left, wanted);
+      digits.push_back({static_cast<int>(extent), dim, stride});
+      stride *= extent;
+      wanted /= extent;
+    }
+  };
+  std::vector<Digit> thread_digits;
+  std::vector<Digit> slot_digits;
+  take(vector, slot_digits);
+  take(threads, thread_digits);
+  take(count / vector / threads, slot_digits);
+  return {shape, thread_digits, slot_digits, at};
+}
+
+int Layout::threads() const { return static_cast<int>(product(thread_digits_)); }
+int Layout::slots() const { return static_cast<int>(product(slot_digits_)); }
+Shape Layout::thread_offset(int thread) const { return offset_of(thread_digits_, shape_.size(), thread); }
+Shape Layout::slot_offset(int slot) const { return offset_of(slot_digits_, shape_.size(), slot); }
+
+Index Layout::thread_offset(const Value& thread, SourceLine at) const {
+  const CallSite site(at);
+  Index offset(shape_.size(), constant(i32, 0));
+  int weight = 1;
+  for (const Digit& digit : thread_digits_) {
+    if (digit.dim != Digit::kCopies)
+      offset[digit.dim] = offset[digit.dim] + thread / weight % digit.extent * digit.stride;
+    weight *= digit.extent;
+  }
+  return offset;
+}
+
+int Layout::slot_at(const Shape& offset) const {
+  int slot = 0;
+  int weight = 1;
+  for (const Digit& digit : slot_digits_) {
+    slot += static_cast<int>(offset[digit.dim] / digit.stride % digit.extent) * weight;
+    weight *= digit.extent;
+  }
+  return slot >= 0 && slot_offset(slot) == offset ? slot : -1;
+}
+
+Layout Layout::without(int dim, SourceLine at) const {
+  if (dim < 0 || dim >= std::ssize(shape_)) fail(CallSite(at).line(), "{} has no dimension {}", *this, dim);
+  Shape shape = shape_;
+  shape.erase(shape.begin() + dim);
+  std::array<std::vector<Digit>, 2> digits{thread_digits_, slot_digits_};
+  std::erase_if(digits[1], [&](const Digit& digit) { return digit.dim == dim; });
+  for (std::vector<Digit>& list : digits) {
+    for (Digit& digit : list) digit.dim = digit.dim == dim ? Digit::kCopies : digit.dim - (digit.dim > dim ? 1 : 0);
+  }
+  return {shape, digits[0], digits[1], at};
+}
+
+Layout Layout::narrowed(int dim, int64_t size, SourceLine at) const {
+  if (dim < 0 || dim >= std::ssize(shape_)) fail(CallSite(at).line(), "{} has no dimension {}", *this, dim);
+  int64_t unit = 1;
+  for (const Digit& digit : thread_digits_) {
+    if (digit.dim == dim) unit = std::max(unit, digit.stride * digit.extent);
+  }
+  if (size < 1 || size > shape_[dim] || size % unit != 0) {
+    fail(CallSite(at).line(),
+         "cannot take {} positions along dimension {} of {}: threads share them out in units of {}", size, dim, *this,
+         unit);
+  }
+  Shape shape = shape_;
+  shape[dim] = size;
+  std::vector<Digit> slots = slot_digits_;
+  for (Digit& digit : slots) {
+    if (digit.dim == dim) digit.extent = static_cast<int>(std::clamp<int64_t>(size / digit.stride, 1, digit.extent));
+  }
+  return {shape, thread_digits_, slots, at};
+}
+
+std::string to_string(const Layout& layout) {
+  const Shape& shape = layout.shape();
+  if (shape.size() == 2 && shape[0] % 64 == 0 && shape[1] % 8 == 0 && layout.threads() == 128 &&
+      layout == Layout::accumulator(shape[0], shape[1])) {
+    return format("accumulator{}", shape);
+  }
+  if (shape.size() == 1 && shape[0] <= 8192 && shape[0] % 64 == 0 && layout == Layout::row(shape[0]))
+    return format("row{}", shape);
+  if (shape.size() == 1 && shape[0] <= 8192 && shape[0] % 8 == 0 && layout == Layout::column(shape[0]))
+    return format("column{}", shape);
+  return format("layout{} with threads ({}) and slots ({})", shape, show(layout.thread_digits()),
+                show(layout.slot_digits()));
+}
+
+}  // namespace heddle

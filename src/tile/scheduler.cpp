@@ -1,0 +1,47 @@
+#include "heddle/tile/scheduler.h"
+
+#include "heddle/dsl/launch.h"
+#include "heddle/dsl/threads.h"
+#include "runtime/support.h"
+
+namespace heddle {
+
+TileScheduler::TileScheduler(const std::array<Operand, 2>& extents, const std::array<int64_t, 2>& tile,
+                             const TileOptions& options, SourceLine at)
+    : tile_(tile), options_(options) {
+  const CallSite site(at);
+  if (tile[0] < 1 || tile[1] < 1 || options.group < 1) {
+    detail::fail(site.line(), "a scheduler needs a positive tile and group, but got {} x {} and {}", tile[0], tile[1],
+                 options.group);
+  }
+  const auto [x, y] = options.cluster;
+  cluster(x, y);
+  down_ = from_host(ceil_div(extents[0], tile[0] * x).to(i32));
+  across_ = from_host(ceil_div(extents[1], tile[1] * y).to(i32));
+  total_ = from_host(down_ * across_ * options.layers);
+  resident_ = from_host(min(total_, max_clusters()));
+  grid(resident_ * x, y);
+}
+
+void TileScheduler::for_each(const Operand& first, int step, const std::function<void(Tile)>& body,
+                             SourceLine at) const {
+  const CallSite site(at);
+  const int x = options_.cluster[0];
+  const int y = options_.cluster[1];
+  const int band = std::max(1, options_.group / x);
+  for_(block_index() / x + first * resident_, total_, resident_ * step, [&](const Value& number) {
+    // Unsigned division is the cheaper.
+    const Value per_layer = from_host(down_ * across_).to(u32);
+    const Value per_band = from_host(min(band, down_) * across_).to(u32);
+    const Value layer = options_.layers.constant() == 1 ? constant(u32, 0) : number.to(u32) / per_layer;
+    const Value within = number.to(u32) - layer * per_layer;
+    const Value top = within / per_band * band;
+    const Value height = min(band, down_.value().to(u32) - top);
+    const Value rest = within % per_band;
+    const Tile tile{chunk((top + rest % height).to(i32) * x + cluster_rank(ClusterAxes::x), tile_[0]),
+                    chunk((rest / height).to(i32) * y + cluster_rank(ClusterAxes::y), tile_[1]), layer.to(i32)};
+    site.call_back([&] { body(tile); });
+  });
+}
+
+}  // namespace heddle

@@ -1,0 +1,92 @@
+#include "heddle/tile/tile_store.h"
+
+#include <bit>
+
+#include "heddle/dsl/shared.h"
+#include "runtime/support.h"
+
+namespace heddle {
+
+using namespace detail;
+
+namespace {
+
+constexpr int64_t kWarpRows = 16, kLineBytes = 128, kBufferBytes = kWarpRows * kLineBytes;
+
+/// The widths of the pieces that a row is stored in: whole lines of the widest swizzle, then what is left.
+std::vector<int64_t> piece_widths(int64_t columns, DType type) {
+  std::vector<int64_t> widths;
+  for (int64_t left = columns; left > 0; left -= widths.back()) {
+    widths.push_back(
+        std::min(kLineBytes * 8 / type.bits(), static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(left)))));
+  }
+  return widths;
+}
+
+}  // namespace
+
+int64_t TileStore::shared_bytes(const TileStoreOptions& options) {
+  return kBufferBytes * 4 * options.warpgroups * options.buffers;
+}
+
+TileStore::TileStore(const TileStoreOptions& options, SourceLine at)
+    : options_(options),
+      memory_(shared("staging", u8, {int64_t{4} * options.warpgroups, options.buffers, kWarpRows, kLineBytes},
+                     swizzle(128), at)) {}
+
+void TileStore::operator()(const Fragment& from, const View& to, SourceLine at) {
+  const CallSite site(at);
+  const Shape& shape = from.shape();
+  const DType type = from.type();
+  if (shape.size() != 2 || from.layout() != Layout::accumulator(shape[0], shape[1]) || to.shape() != shape ||
+      to.type != type || type.bits() < 8) {
+    fail(site.line(),
+         "TileStore writes an accumulator of whole bytes to a view of its shape and type, but got {} and {}", from, to);
+  }
+  if (role_threads() > options_.warpgroups * kWarpgroupThreads) {
+    fail(site.line(), "this TileStore was made for {} warpgroups, but its role has {} threads", options_.warpgroups,
+         role_threads());
+  }
+  if (written_ && *written_ != std::pair(shape, type))
+    fail(site.line(), "this TileStore writes {}{}, not {}; make another", written_->second, written_->first, from);
+  written_ = {shape, type};
+  at_role_exit("stores read", [line = site.line()] { wait_stores_read(0, line); });
+
+  const bool transposed = to.axis(1).stride.constant() != 1;
+  const std::vector<int64_t> widths = piece_widths(shape[1], type);
+  const std::vector<Value> values = from.values();
+  const Value warp = warp_in_role();
+  // Where the pieces do not go round the buffers evenly, the first waits for all of the call before.
+  const bool goes_round = shape[0] / 64 * std::ssize(widths) % options_.buffers == 0;
+  auto next = values.begin();
+  int piece = 0;
+  for (int64_t row = 0; row < shape[0]; row += 64) {
+    for (int64_t column = 0; const int64_t width : widths) {
+      const Shape tile = transposed ? Shape{width, kWarpRows} : Shape{kWarpRows, width};
+      const int64_t line = tile[1] * type.bytes();
+      const View buffers = shared(
+          "staging", type,
+          {int64_t{4} * options_.warpgroups, options_.buffers, kBufferBytes / (line * tile[0]), tile[0], tile[1]},
+          {.swizzle = line >= 32 ? static_cast<int>(line) : 0, .over = memory_});
+      const View stored = buffers(warp, piece % options_.buffers, 0);
+      const View buffer = transposed ? stored.transposed() : stored;
+      if (goes_round || piece == 0 || piece >= options_.buffers) {
+        wait_stores_read(goes_round || piece > 0 ? options_.buffers - 1 : 0);
+        sync_warp();
+      }
+      store({Layout::warp_accumulator(kWarpRows, width), {next, next + width / 2}}, buffer);
+      fence_async_proxy();
+      sync_warp();
+      const View destination = to(range((warp & 3) * kWarpRows + row, kWarpRows), range(column, width));
+      if_(elect_one(), [&] {
+        tma_store(buffer, destination,
+                  {.issuer = Issuer::caller, .combine = options_.combine, .eviction = options_.eviction});
+      });
+      next += width / 2;
+      column += width;
+      ++piece;
+    }
+  }
+}
+
+}  // namespace heddle

@@ -1,0 +1,33 @@
+find_package(Catch2 REQUIRED)
+
+heddle_sources(sources support runtime ir dsl tile sim jit kernels samples tools)
+set(HEDDLE_TEST_FILTER "" CACHE STRING "Build only the test files whose paths match this regular expression")
+if(HEDDLE_TEST_FILTER)
+  list(FILTER sources INCLUDE REGEX "/support/|${HEDDLE_TEST_FILTER}")
+endif()
+add_executable(heddle_tests ${sources})
+heddle_target(heddle_tests)
+target_compile_options(heddle_tests PRIVATE -O0)
+target_link_libraries(heddle_tests PRIVATE heddle_tool)
+if(TARGET Catch2::Catch2WithMain AND Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  target_link_libraries(heddle_tests PRIVATE Catch2::Catch2)
+endif()
+target_precompile_headers(heddle_tests PRIVATE support/catch.h <algorithm> <bit> <cmath> <functional> <map> <numeric>
+                                               <optional> <random> <span> <variant>)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+add_dependencies(heddle_tests heddle_launcher)
+
+# One test for each file, so that they run side by side.
+list(FILTER sources EXCLUDE REGEX "/support/")
+foreach(source IN LISTS sources)
+  cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE name)
+  cmake_path(GET source STEM stem)
+  add_test(NAME ${name} COMMAND heddle_tests --filenames-as-tags "[#${stem}]")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT HEDDLE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache
+                                          FAIL_REGULAR_EXPRESSION "No test cases matched")
+endforeach()
+
+# The launcher, the tests and the libraries in one relocatable archive, for a GPU machine that has no LLVM.
+add_custom_target(pack
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/../tools/pack ${PROJECT_BINARY_DIR}
+  DEPENDS heddle_launcher heddle_tests VERBATIM)

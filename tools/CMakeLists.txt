@@ -1,0 +1,19 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# All but main(), for the tests to use too. As objects, because entries register themselves.
+heddle_sources(sources heddle)
+list(FILTER sources EXCLUDE REGEX "/main.cpp$")
+add_library(heddle_tool OBJECT ${sources})
+heddle_target(heddle_tool)
+target_link_libraries(heddle_tool PUBLIC heddle_samples nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_precompile_headers(heddle_tool PRIVATE <algorithm> <functional> <map> <variant> <fmt/core.h> <nlohmann/json.hpp>)
+
+add_executable(heddle_launcher heddle/main.cpp)
+heddle_target(heddle_launcher)
+set_target_properties(heddle_launcher PROPERTIES OUTPUT_NAME heddle)
+target_link_libraries(heddle_launcher PRIVATE heddle_tool CLI11::CLI11)
+
+# Parsing a command line and printing JSON are slow to optimise and gain nothing from it.
+set_source_files_properties(heddle/main.cpp heddle/bench.cpp heddle/compile.cpp heddle/run.cpp
+  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -1,0 +1,44 @@
+#pragma once
+
+// Each command returns the exit status, and throws `Error` for bad usage or input.
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "runtime/support.h"
+
+namespace heddle::tool {
+
+inline constexpr int kGood = 0, kWrong = 1, kBadUsage = 2;
+
+/// What the command line said.
+struct Request {
+  std::string name;
+  std::vector<std::string> keys;
+  std::string device, input, output;
+  std::string arch = "sm_90a", emit;
+  bool json = false;
+
+  /// For the simulator.
+  uint64_t seed = 0;
+  int sm_count = 0;
+  bool no_checks = false, bank_conflicts = false;
+};
+
+int list_command();
+int run_command(const Request& request);
+int compile_command(const Request& request);
+int bench_command(const Request& request);
+int cache_command(bool clear);
+int doctor_command();
+
+/// Prints a line on standard output.
+template <class... Args>
+void say(std::string_view pattern, const Args&... args) {
+  std::puts(detail::format(pattern, args...).c_str());
+  std::fflush(stdout);
+}
+
+}  // namespace heddle::tool

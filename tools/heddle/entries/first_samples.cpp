@@ -1,0 +1,64 @@
+#include "samples/samples.h"
+#include "tools/heddle/catalog.h"
+
+namespace heddle::tool {
+namespace {
+
+using Specs = std::vector<Operation::TensorSpec>;
+
+Entry vector_add() {
+  return {.operation = {.name = "vector_add",
+                        .summary = "z[n] = x[n] + y[n]",
+                        .keys = {{"n", "10000", "elements"}, {"dtype", "bf16", "their type"}},
+                        .inputs = {"x", "y"},
+                        .infer = keys_from_shapes({{"x", {"n"}}, {"y", {"n"}}}),
+                        .tensors =
+                            [](const Keys& keys) {
+                              const Shape shape{keys.count("n")};
+                              const DType type = keys.type("dtype");
+                              return Specs{{"x", Access::in, type, shape},
+                                           {"y", Access::in, type, shape},
+                                           {"z", Access::out, type, shape}};
+                            },
+                        .calls = single_kernel(
+                            [](const Keys& keys, const Target& target) {
+                              return samples::vector_add(target, keys.type("dtype"));
+                            },
+                            {"x", "y", "z"})},
+          .reference = [](const Keys&, const HostTensors& inputs) -> Reference {
+            return [&x = inputs.at("x"), &y = inputs.at("y")](const std::string&, int64_t index) {
+              return x[index] + y[index];
+            };
+          }};
+}
+
+Entry tma_copy() {
+  return {.operation = {.name = "tma_copy",
+                        .summary = "y[rows, cols] = x[rows, cols], with TMA",
+                        .keys = {{"rows", "100", "rows"},
+                                 {"cols", "520", "columns: a multiple of 16 bytes"},
+                                 {"dtype", "bf16", "the elements' type"}},
+                        .inputs = {"x"},
+                        .infer = keys_from_shapes({{"x", {"rows", "cols"}}}),
+                        .tensors =
+                            [](const Keys& keys) {
+                              const Shape shape{keys.count("rows"), keys.count("cols")};
+                              return Specs{{"x", Access::in, keys.type("dtype"), shape},
+                                           {"y", Access::out, keys.type("dtype"), shape}};
+                            },
+                        .calls = single_kernel(
+                            [](const Keys& keys, const Target& target) {
+                              return samples::tma_copy(target, keys.type("dtype"));
+                            },
+                            {"x", "y"})},
+          .reference = [](const Keys&, const HostTensors& inputs) -> Reference {
+            return [&x = inputs.at("x")](const std::string&, int64_t index) { return x[index]; };
+          },
+          .tolerance = [](const Keys&, DType) { return 0.0; },
+          .bench_cases = {"rows=16384 cols=16384"}};
+}
+
+const Registration kVectorAdd(vector_add), kTmaCopy(tma_copy);
+
+}  // namespace
+}  // namespace heddle::tool

@@ -1,0 +1,75 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "tools/heddle/commands.h"
+
+namespace heddle::tool {
+namespace {
+
+CLI::App* kernel_command(CLI::App& app, const char* name, const char* summary, Request& request,
+                         bool needs_kernel = true) {
+  CLI::App* command = app.add_subcommand(name, summary);
+  command->add_option("name", request.name, "A kernel from 'heddle list'")->required(needs_kernel);
+  command->add_option("keys", request.keys, "Sizes and options, as key=value");
+  command->add_flag("--json", request.json, "Print one JSON object");
+  return command;
+}
+
+int dispatch(int count, char** words) {
+  CLI::App app("Runs, compiles and times Heddle's kernels.", "heddle");
+  app.require_subcommand(1);
+  Request request;
+
+  const CLI::App* list = app.add_subcommand("list", "The kernels, with their keys and defaults");
+  CLI::App* run = kernel_command(app, "run", "Run a kernel and check its result", request);
+  run->add_option("--device", request.device, "cuda, cuda:N or sim; by default the GPU if there is one");
+  run->add_option("--in", request.input, "Read the inputs from a safetensors file");
+  run->add_option("--out", request.output, "Write the outputs to a safetensors file");
+  run->add_option("--seed", request.seed, "Simulator: pick a random schedule");
+  run->add_option("--sms", request.sm_count, "Simulator: the number of SMs")->check(CLI::Range(1, 1024));
+  run->add_flag("--no-checks", request.no_checks, "Simulator: look for no races");
+  run->add_flag("--bank-conflicts", request.bank_conflicts, "Simulator: count shared-memory bank conflicts");
+  CLI::App* compile = kernel_command(app, "compile", "Compile a kernel, with no need of a GPU", request);
+  compile->add_option("--arch", request.arch, "sm_80, sm_90, sm_90a (the default) or sm_100a");
+  compile->add_option("--emit", request.emit, "The stage to write")
+      ->check(CLI::IsMember({"ir", "llvm", "ptx", "cubin", "artifact"}));
+  compile->add_option("-o,--output", request.output, "Where to write it; text goes to standard output by default");
+  CLI::App* bench = kernel_command(app, "bench", "Time kernels against their peers", request, false);
+  bench->add_option("--device", request.device, "cuda or cuda:N; sim times the simulator itself");
+  std::string action;
+  CLI::App* cache = app.add_subcommand("cache", "Describe or empty the disk cache");
+  cache->add_option("action", action, "info or clear")->required()->check(CLI::IsMember({"info", "clear"}));
+  app.add_subcommand("doctor", "What was found of the driver, ptxas, devices and cache");
+
+  try {
+    app.parse(count, words);
+  } catch (const CLI::ParseError& error) {
+    if (count > 1 && words[1][0] != '-' && app.get_subcommands().empty()) {
+      detail::fail("there is no command '{}'; the commands are {}", words[1],
+                   detail::join(app.get_subcommands({}), ", ", [](const CLI::App* each) { return each->get_name(); }));
+    }
+    return app.exit(error) == 0 ? kGood : kBadUsage;
+  }
+  if (*list) return list_command();
+  if (*run) return run_command(request);
+  if (*compile) return compile_command(request);
+  if (*bench) return bench_command(request);
+  return *cache ? cache_command(action == "clear") : doctor_command();
+}
+
+}  // namespace
+}  // namespace heddle::tool
+
+int main(int count, char** words) {
+  try {
+    return heddle::tool::dispatch(count, words);
+  } catch (const heddle::Error& error) {
+    std::cerr << "heddle: " << error.what() << '\n';
+  } catch (const std::bad_alloc&) {
+    std::cerr << "heddle: this machine has too little memory for these sizes\n";
+  } catch (const std::exception& error) {
+    std::cerr << "heddle: " << error.what() << '\n';
+    return heddle::tool::kWrong;
+  }
+  return heddle::tool::kBadUsage;
+}

@@ -1,0 +1,110 @@
+#include "heddle/sim/simulator.h"
+#include "tools/heddle/commands.h"
+#include "tools/heddle/files.h"
+#include "tools/heddle/json.h"
+#include "tools/heddle/safetensors.h"
+
+namespace heddle::tool {
+
+namespace {
+
+std::optional<HostTensors> read_inputs(const std::string& path) {
+  if (path.empty()) return std::nullopt;
+  const std::string bytes = read_file(path);
+  try {
+    return parse_safetensors(bytes);
+  } catch (const Error& error) {
+    detail::fail("cannot read {}: {}", path, error.what());
+  }
+}
+
+Json to_json(const Finding& finding) {
+  Json parties = Json::array();
+  for (const Finding::Party& party : finding.parties) {
+    parties.push_back({{"action", party.action},
+                       {"file", party.file},
+                       {"line", party.line},
+                       {"role", party.role},
+                       {"device", party.device},
+                       {"block", party.block},
+                       {"thread", party.thread}});
+  }
+  return {{"kind", to_string(finding.kind)}, {"kernel", finding.kernel}, {"object", finding.object},
+          {"message", finding.message},      {"parties", parties},       {"fix", finding.fix}};
+}
+
+struct Outcome {
+  Readiness ready;
+  std::vector<Finding> findings;
+  std::optional<Verdict> verdict;
+  std::vector<BankConflicts> banks;
+};
+
+void print_json(const Outcome& outcome, const Problem& problem, const Device& device, bool with_banks) {
+  Json json = to_json(outcome.ready);
+  json["kernel"] = problem.entry.operation.name;
+  json["keys"] = problem.keys.values;
+  json["device"] = device.is_simulated() ? "sim" : "cuda";
+  json["device_name"] = device.name();
+  json["error"] = outcome.verdict ? Json(outcome.verdict->error) : Json();
+  json["findings"] = Json::array();
+  for (const Finding& finding : outcome.findings) json["findings"].push_back(to_json(finding));
+  if (with_banks) json["bank_conflicts"] = Json::array();
+  for (const BankConflicts& line : outcome.banks) {
+    json["bank_conflicts"].push_back(
+        {{"file", line.file}, {"line", line.line}, {"passes", line.passes}, {"conflicts", line.conflicts}});
+  }
+  say("{}", to_text(json));
+}
+
+void print_text(const Outcome& outcome, const Problem& problem, const Device& device, bool was_checked) {
+  say("{} {}", problem.entry.operation.name, to_string(problem.keys));
+  say("device: {}", device.name());
+  say("ready in {:.1f} ms (cache {})", outcome.ready.total_ms, outcome.ready.cache_hit ? "hit" : "miss");
+  for (const Finding& finding : outcome.findings) say("{}", finding);
+  for (const BankConflicts& line : outcome.banks)
+    say("{}:{}: {} bank conflicts in {} passes", line.file, line.line, line.conflicts, line.passes);
+  if (!outcome.verdict) return;
+  if (device.is_simulated()) say("{}", was_checked ? "no findings" : "the simulator's checks were off");
+  say("error {:.2e} over {} of {} elements: {}", outcome.verdict->error, outcome.verdict->checked,
+      outcome.verdict->elements, outcome.verdict->passed ? "correct" : "WRONG");
+}
+
+}  // namespace
+
+int run_command(const Request& request) {
+  Problem problem(find_entry(request.name), parse_keys(request.keys), read_inputs(request.input));
+  Device device = open_device(request.device);
+  SimulatorOptions options{
+      .seed = request.seed, .checks = !request.no_checks, .count_bank_conflicts = request.bank_conflicts};
+  if (request.sm_count != 0) options.target.sm_count = request.sm_count;
+  const Simulator simulator(options);
+  if (device.is_simulated()) {
+    device = simulator.device();
+  } else if (request.seed != 0 || request.sm_count != 0 || request.no_checks || request.bank_conflicts) {
+    detail::fail("--seed, --sms, --no-checks and --bank-conflicts are for the simulator; add --device sim");
+  }
+
+  Outcome outcome;
+  const Resident resident = problem.upload(device);
+  for (const Call& call : problem.entry.operation.calls(problem.keys, resident.tensors, device.target())) {
+    std::optional<Executable> kernel;
+    outcome.ready.time(
+        call, [&](const Kernel& recorded, const CompileOptions& how) { kernel = compile(recorded, device, how); });
+    if (kernel) kernel->launch({}, call.launch_arguments());
+  }
+  try {
+    device.synchronize();
+    const HostTensors outputs = problem.download(resident);
+    outcome.verdict = problem.check(outputs);
+    if (!request.output.empty()) write_file(request.output, to_safetensors(outputs));
+  } catch (const FindingsError& error) {
+    outcome.findings = error.findings();
+  }
+  outcome.banks = simulator.bank_conflicts();
+  request.json ? print_json(outcome, problem, device, request.bank_conflicts)
+               : print_text(outcome, problem, device, options.checks);
+  return outcome.verdict && outcome.verdict->passed ? kGood : kWrong;
+}
+
+}  // namespace heddle::tool

@@ -1,0 +1,114 @@
+#include "tools/heddle/timing.h"
+
+#include <algorithm>
+
+#include "heddle/dsl.h"
+#include "runtime/support.h"
+
+namespace heddle::tool {
+
+namespace {
+
+constexpr int kRounds = 31;
+constexpr double kGraphSeconds = 2e-3;
+constexpr int64_t kBeyondL2 = int64_t{192} << 20;
+
+double seconds_of(const Device& device, const Stream& stream, const Graph& graph) {
+  const Event start = device.record(stream);
+  device.replay(stream, graph);
+  return device.milliseconds(start, device.record(stream)) / 1e3;
+}
+
+}  // namespace
+
+Runner make_runner(const Problem& problem, const Device& device, const Tensors& tensors, Readiness& ready) {
+  std::vector<std::pair<Executable, Buffer>> kernels;
+  for (const Call& call : problem.entry.operation.calls(problem.keys, tensors, device.target())) {
+    ready.time(call, [&](const Kernel& recorded, const CompileOptions& options) {
+      const Executable kernel = compile(recorded, device, options);
+      kernels.emplace_back(kernel, device.allocate(u8, {kernel.scratch_bytes({}, call.launch_arguments())}));
+    });
+  }
+  return [kernels, calls = problem.entry.operation.calls, keys = problem.keys, target = device.target()](
+             const Stream& stream, const Tensors& given) {
+    size_t next = 0;
+    for (const Call& call : calls(keys, given, target)) {
+      const auto& [kernel, scratch] = kernels.at(next++);
+      kernel.launch({.stream = stream, .scratch = scratch.data, .scratch_bytes = scratch.size()},
+                    call.launch_arguments());
+    }
+  };
+}
+
+std::vector<double> race(const Device& device, const std::vector<Runner>& contenders,
+                         const std::vector<Resident>& sets) {
+  const Stream stream = device.create_stream();
+  const auto capture = [&](const Runner& contender, size_t runs) {
+    return device.capture(stream, [&] {
+      for (size_t run = 0; run < runs; ++run) contender(stream, sets[run % sets.size()].tensors);
+    });
+  };
+  for (const Runner& contender : contenders) contender(stream, sets[0].tensors);
+  const Graph trial = capture(contenders[0], sets.size());
+  seconds_of(device, stream, trial);
+  const size_t runs =
+      sets.size() * static_cast<size_t>(std::clamp(kGraphSeconds / seconds_of(device, stream, trial), 1.0, 64.0));
+  std::vector<Graph> graphs;
+  graphs.reserve(contenders.size());
+  for (const Runner& contender : contenders) graphs.push_back(capture(contender, runs));
+
+  // All rounds are queued before any is read, so the GPU never idles between contenders. The first warms up.
+  std::vector<std::vector<std::pair<Event, Event>>> laps(contenders.size());
+  for (int round = -1; round < kRounds; ++round) {
+    for (size_t turn = 0; turn < graphs.size(); ++turn) {
+      const size_t index = round % 2 == 0 ? turn : graphs.size() - 1 - turn;
+      const Event start = device.record(stream);
+      device.replay(stream, graphs[index]);
+      if (round >= 0) laps[index].emplace_back(start, device.record(stream));
+    }
+  }
+  std::vector<double> medians;
+  for (const auto& own : laps) {
+    std::vector<double> times(own.size());
+    std::ranges::transform(own, times.begin(),
+                           [&](const auto& lap) { return device.milliseconds(lap.first, lap.second) / 1e3; });
+    std::ranges::sort(times);
+    medians.push_back(times[times.size() / 2] / static_cast<double>(runs));
+  }
+  return medians;
+}
+
+std::vector<Resident> rotating_sets(Problem& problem, const Device& device) {
+  std::vector<Resident> sets{problem.upload(device)};
+  const int64_t count = std::clamp<int64_t>(detail::divide_up(kBeyondL2, std::max<int64_t>(sets[0].bytes, 1)), 1, 64);
+  while (std::ssize(sets) < count) sets.push_back(problem.upload(device));
+  return sets;
+}
+
+Runner memory_ceiling(const Device& device, int64_t bytes) {
+  constexpr int kThreads = 256, kWords = 4;
+  const Kernel kernel = record("memory_ceiling", device.target(), [&](Signature& sig) {
+    const Value n = sig.dim("n", {.multiple_of = kWords, .type = i64});
+    const View x = sig.input("x", u32, {n}, {.alignment = 16});
+    const View y = sig.output("y", u32, {n}, {.alignment = 16});
+    block(kThreads, {.per_sm = 8});
+    grid(ceil_div(n, kThreads * kWords));
+    const Value first = (block_index().to(i64) * kThreads + thread_index()) * kWords;
+    std::vector<Value> words;
+    for (const Value& word : x.load_run({first}, kWords)) words.push_back(word + 1);
+    y.store_run({first}, words);
+  });
+  HostTensor data(u32, {detail::round_up(std::max(bytes, kBeyondL2) / 8, kWords)});
+  data.fill_random(1, 1e9);
+  const Buffer x = device.allocate(u32, data.shape);
+  x.write_bytes(data.bytes);
+  return [run = compile(kernel, device), x, y = device.allocate(u32, data.shape),
+          words = detail::round_up(bytes / 8, kWords),
+          next = std::make_shared<int64_t>()](const Stream& stream, const Tensors&) {
+    if (*next + words > x.size()) *next = 0;
+    run(stream, x.slice(0, *next, words), y.slice(0, *next, words));
+    *next += words;
+  };
+}
+
+}  // namespace heddle::tool

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tools/heddle/problem.h"
+
+namespace heddle::tool {
+
+/// An operation's kernels, compiled, each with scratch of its own, so that a run allocates nothing.
+Runner make_runner(const Problem& problem, const Device& device, const Tensors& tensors, Readiness& ready);
+
+/// The median seconds of one run of each contender. A GPU's clock sags under load, so times mean something only beside
+/// each other: each contender is captured in a graph, and they take turns, in alternating order, on the same data.
+/// Runs rotate through `sets`, which should be too large together for L2.
+std::vector<double> race(const Device& device, const std::vector<Runner>& contenders,
+                         const std::vector<Resident>& sets);
+
+/// Enough copies of a problem's tensors that none is still in L2 when its turn comes again.
+std::vector<Resident> rotating_sets(Problem& problem, const Device& device);
+
+/// A contender that reads and writes `bytes` in all, elementwise: as fast as memory goes.
+Runner memory_ceiling(const Device& device, int64_t bytes);
+
+}  // namespace heddle::tool
