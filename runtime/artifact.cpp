@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
 #include <set>
 
 #include "runtime/serial.h"
@@ -14,6 +17,11 @@ namespace {
 
 constexpr std::string_view kMagic = "HEDDLE\r\n";
 constexpr uint32_t kVersion = 1;
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, CloseFile>;
 
 void check(bool holds, const char* what) {
   if (!holds) fail("the artifact is damaged: its launch plan has {}", what);
@@ -91,6 +99,7 @@ std::string Artifact::to_bytes() const {
   add("HEAD", name, arch);
   add("PLAN", plan);
   add("CODE", is_ptx, code);
+  if (!watches.empty()) add("WDOG", watchdog_ms, watches);
   add("rept", report);
   Writer file{std::string(kMagic)};
   file(kVersion, static_cast<uint32_t>(sections.size()));
@@ -127,6 +136,8 @@ Artifact Artifact::from_bytes(std::string_view bytes) {
       body(artifact.plan);
     } else if (tag == "CODE") {
       body(artifact.is_ptx, artifact.code);
+    } else if (tag == "WDOG") {
+      body(artifact.watchdog_ms, artifact.watches);
     } else if (tag == "rept") {
       body(artifact.report);
     } else if (tag[0] < 'a' || tag[0] > 'z') {  // A tag in lower case marks a section that readers may skip.
@@ -141,6 +152,32 @@ Artifact Artifact::from_bytes(std::string_view bytes) {
     fail("the artifact is for an architecture that this Heddle does not know; upgrade Heddle");
   validate(artifact.plan);
   return artifact;
+}
+
+Artifact Artifact::from_bytes(std::span<const unsigned char> bytes) {
+  return from_bytes(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+}
+
+void Artifact::to_file(const std::string& path) const {
+  const std::string bytes = to_bytes();
+  const File file(std::fopen(path.c_str(), "wbe"));
+  if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() || std::fflush(file.get()) != 0)
+    fail("cannot write the artifact {}: {}", path, std::strerror(errno));
+}
+
+Artifact Artifact::from_file(const std::string& path) {
+  const File file(std::fopen(path.c_str(), "rbe"));
+  std::string bytes;
+  std::array<char, 16384> chunk;
+  // What does not begin as an artifact may be endless, like /dev/zero.
+  while (file && !std::feof(file.get()) && !std::ferror(file.get()) && (bytes.empty() || bytes.starts_with(kMagic)))
+    bytes.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
+  if (!file || std::ferror(file.get())) fail("cannot read the artifact {}: {}", path, std::strerror(errno));
+  try {
+    return from_bytes(bytes);
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
 }
 
 }  // namespace heddle

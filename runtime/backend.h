@@ -54,6 +54,7 @@ class Module {
 
   /// Queues the kernel. `binding` has passed its checks, has a grid that is not empty, and lacks only scratch.
   virtual void launch(const Launch& options, Binding& binding) const = 0;
+  virtual std::string timeouts() const { return {}; }
 
   std::string name;
   Plan plan;

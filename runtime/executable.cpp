@@ -25,6 +25,7 @@ int64_t Executable::scratch_bytes(const Launch& options, std::span<const Argumen
 const std::string& Executable::name() const { return module_->name; }
 const Plan& Executable::plan() const { return module_->plan; }
 const Report& Executable::report() const { return module_->report; }
+std::string Executable::timeouts() const { return module_->timeouts(); }
 
 Executable load(const Artifact& artifact, const Device& device) { return Executable(device.backend()->load(artifact)); }
 

@@ -25,6 +25,7 @@ void fields(auto& io, Plan::TensorMap& v) {
   io(v.name, v.type, v.address, v.axes, v.swizzle, v.l2_promotion, v.stores);
 }
 void fields(auto& io, Report& v) { io(v.registers, v.spill_bytes, v.stack_bytes, v.shared_bytes, v.warnings); }
+void fields(auto& io, Watch& v) { io(v.role, v.barrier, v.offset, v.line); }
 void fields(auto& io, Plan& v) {
   io(v.nodes, v.dims, v.parameters, v.requirements, v.tensor_maps, v.kernel_parameters, v.grid, v.cluster, v.threads,
      v.shared_bytes, v.scratch_bytes, v.zeroed_scratch_bytes, v.dependent_launch);

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <mutex>
+#include <set>
 
 #include "runtime/support.h"
 
@@ -17,6 +18,11 @@ template <class T>
 bool parse(const std::string& text, T& number) {
   const auto [stop, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
   return problem == std::errc() && stop == text.data() + text.size();
+}
+
+std::vector<Operation (*)()>& registered() {
+  static std::vector<Operation (*)()> makers;
+  return makers;
 }
 
 }  // namespace
@@ -116,9 +122,40 @@ std::function<Keys(const Tensors&)> keys_from_shapes(
   };
 }
 
+OperationRegistration::OperationRegistration(Operation (*make)()) noexcept { registered().push_back(make); }
+
 const std::vector<Operation>& operations() {
-  static const std::vector<Operation> all;
+  static const std::vector<Operation> all = [] {
+    std::vector<Operation> made;
+    for (const auto make : registered()) made.push_back(make());
+    std::ranges::sort(made, {}, &Operation::name);
+    return made;
+  }();
   return all;
+}
+
+const Operation& operation_named(const std::string& name) {
+  const auto found = std::ranges::find(operations(), name, &Operation::name);
+  if (found == operations().end()) {
+    fail("there is no operation '{}'; the operations are {}", name,
+         join(operations(), ", ", [](const Operation& each) { return each.name; }));
+  }
+  return *found;
+}
+
+std::vector<Artifact> warm_up(const Operation& operation, const std::vector<Keys>& problems, const Target& target) {
+  std::vector<Kernel> kernels;
+  std::set<std::string> ids;
+  for (const Keys& given : problems) {
+    const Keys keys = operation.resolve(given);
+    Tensors tensors;
+    for (const Operation::TensorSpec& spec : operation.tensors(keys))
+      tensors.emplace(spec.name, Tensor(nullptr, spec.type, spec.shape));
+    for (const Call& call : operation.calls(keys, tensors, target)) {
+      if (call.id.empty() || ids.insert(call.id).second) kernels.push_back(call.record());
+    }
+  }
+  return compile_all(kernels);
 }
 
 }  // namespace heddle

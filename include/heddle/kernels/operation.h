@@ -76,7 +76,18 @@ struct Operation {
 std::function<Keys(const Tensors&)> keys_from_shapes(
     std::vector<std::pair<std::string, std::vector<std::string>>> dimensions);
 
-/// The library's operations.
+/// A constant of this type, in a source file of the library, adds the operation that `make` returns to `operations`.
+struct OperationRegistration {
+  explicit OperationRegistration(Operation (*make)()) noexcept;
+};
+
+/// The library's operations, in order of name.
 const std::vector<Operation>& operations();
+/// The one with this name; throws `Error` if there is none.
+const Operation& operation_named(const std::string& name);
+
+/// Puts in the cache, in parallel, the kernels that `operation` launches for dense, aligned tensors with each of these
+/// sets of keys, and returns them. It needs no tensors and no GPU.
+std::vector<Artifact> warm_up(const Operation& operation, const std::vector<Keys>& problems, const Target& target);
 
 }  // namespace heddle

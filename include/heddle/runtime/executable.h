@@ -63,6 +63,9 @@ class Executable {
   const Plan& plan() const;
   /// On the simulator, only `shared_bytes` is filled in.
   const Report& report() const;
+  /// The waits that this kernel's watchdog has timed out, one on each line, or nothing. `Device::synchronize` throws
+  /// this text; ask here if you wait for the GPU by other means.
+  std::string timeouts() const;
 
  private:
   std::shared_ptr<const detail::Module> module_;
