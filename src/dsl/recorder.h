@@ -104,6 +104,8 @@ class Recorder {
   std::optional<SourceLine> block_set;
   /// Some barriers are initialised, but other threads cannot yet rely on that.
   bool barriers_unpublished = false;
+  /// The cluster has arrived for some barriers, and has yet to wait.
+  bool barriers_announced = false;
 
  private:
   struct Region {
