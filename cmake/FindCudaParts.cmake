@@ -1,7 +1,9 @@
 # Heddle needs cuda.h to build and ptxas to run, but neither nvcc nor libcuda. CudaParts_ROOT names a folder with
 # include/cuda.h and bin/ptxas.
 set(places ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda)
-find_path(CudaParts_INCLUDE_DIR cuda.h PATHS ${places} PATH_SUFFIXES include)
+# tools/setup fills the hinted folder where it finds no toolkit. The second suffix is the layout of NVIDIA's wheels.
+find_path(CudaParts_INCLUDE_DIR cuda.h HINTS ${PROJECT_BINARY_DIR}/cuda PATHS ${places}
+          PATH_SUFFIXES include nvidia/cu13/include)
 find_program(CudaParts_PTXAS ptxas HINTS ${CudaParts_INCLUDE_DIR}/../bin)
 
 include(FindPackageHandleStandardArgs)

@@ -16,11 +16,23 @@ endfunction()
 function(heddle_library name alias)
   heddle_target(${name})
   add_library(heddle::${alias} ALIAS ${name})
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} INSTALL_RPATH $ORIGIN
+                                           LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  # A project that fetches Heddle and names no build type still gets a fast compiler and fast launches.
+  target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O2>)
   target_compile_features(${name} PUBLIC cxx_std_20)
   target_compile_options(${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
                                       LINKER:--gc-sections,--exclude-libs,ALL,--as-needed,--build-id)
+endfunction()
+
+# For code whose speed nobody waits on: compiles a whole target at a lower level. GCC crashes on a precompiled header
+# of another level than the source's, so a single file that sets its own level must skip the header.
+function(heddle_optimize name level)
+  if(NOT HEDDLE_QUICK_BUILD)
+    target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:${level}>)
+  endif()
 endfunction()
 
 # Sets `variable` to the sources in the given folders, so that a new file needs no edit here.

@@ -3,8 +3,8 @@ add_library(heddle SHARED ${sources})
 heddle_library(heddle heddle)
 target_include_directories(heddle SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(heddle PUBLIC heddle::runtime PRIVATE ${HEDDLE_LLVM_LIBRARIES} Boost::context Threads::Threads)
-target_precompile_headers(heddle PRIVATE <algorithm> <functional> <map> <memory> <optional> <span> <string>
-                                         <unordered_map> <vector> <fmt/core.h>)
+target_precompile_headers(heddle PRIVATE <algorithm> <bit> <cmath> <functional> <map> <memory> <numeric> <optional>
+                                         <span> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
 set_source_files_properties(codegen/assembler.cpp PROPERTIES COMPILE_DEFINITIONS HEDDLE_BUILD_PTXAS="${CudaParts_PTXAS}")
 
 # The simulator's inner loops are optimised in every build.

@@ -12,9 +12,10 @@ target_link_libraries(heddle_tests PRIVATE heddle_tool)
 if(TARGET Catch2::Catch2WithMain AND Catch2_VERSION VERSION_GREATER_EQUAL 3)
   target_link_libraries(heddle_tests PRIVATE Catch2::Catch2)
 endif()
-target_precompile_headers(heddle_tests PRIVATE support/catch.h <algorithm> <bit> <cmath> <functional> <map> <numeric>
-                                               <optional> <random> <span> <variant>)
+target_precompile_headers(heddle_tests PRIVATE support/testing.h <algorithm> <bit> <cmath> <filesystem> <fstream> <map>
+                                               <numeric> <random> <set> <thread>)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(support/numbers.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 add_dependencies(heddle_tests heddle_launcher)
 
 # One test for each file, so that they run side by side.

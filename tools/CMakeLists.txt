@@ -6,8 +6,10 @@ heddle_sources(sources heddle)
 list(FILTER sources EXCLUDE REGEX "/main.cpp$")
 add_library(heddle_tool OBJECT ${sources})
 heddle_target(heddle_tool)
+heddle_optimize(heddle_tool -O1)
 target_link_libraries(heddle_tool PUBLIC heddle_samples nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-target_precompile_headers(heddle_tool PRIVATE <algorithm> <functional> <map> <variant> <fmt/core.h> <nlohmann/json.hpp>)
+target_precompile_headers(heddle_tool PRIVATE <algorithm> <cmath> <functional> <map> <memory> <optional> <random> <span>
+                                              <variant> <fmt/core.h>)
 
 add_executable(heddle_launcher heddle/main.cpp)
 heddle_target(heddle_launcher)
