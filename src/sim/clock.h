@@ -14,7 +14,7 @@ namespace heddle::sim {
 enum class Track : uint8_t {
   /// By thread: stretches of its ordinary accesses, each ended by a release or a fence.
   thread,
-  /// By thread: its bulk groups that have read their sources; those that are complete; its complete cp.async groups.
+  /// By thread: its bulk groups that have read their sources; those that are complete; its landed cp.async batches.
   bulk_read,
   bulk_write,
   copy,
@@ -30,6 +30,8 @@ enum class Track : uint8_t {
   /// By mbarrier: its finished phases, and how many of those precede a proxy fence.
   barrier,
   fenced_barrier,
+  /// In a launch's first block: 1 once the launch before it has ended.
+  launch,
   count
 };
 

@@ -24,6 +24,14 @@ namespace {
 // costs kPollWork; any other costs 1.
 constexpr uint64_t kIdleRounds = 200, kIdleWork = uint64_t{1} << 26, kPollWork = 64, kPassesPerTurn = 1024;
 
+/// How many launches may still be running when the dependent launch `run` starts.
+uint64_t count_overlapped(const std::vector<Run>& runs, const Run& run) {
+  const auto previous = std::find_if(std::make_reverse_iterator(runs.begin() + (&run - runs.data())), runs.rend(),
+                                     [&](const Run& other) { return other.stream == run.stream; });
+  if (previous == runs.rend()) return 0;
+  return 1 + (previous->releases_early ? previous->overlapped : 0);
+}
+
 }  // namespace
 
 thread_local Engine* Engine::active = nullptr;
@@ -254,7 +262,10 @@ bool Engine::start_cluster() {
   });
   if (chosen == unfinished.end()) return false;
   Run& run = *chosen;
-  if (run.started == 0 && run.prepare) run.prepare();
+  if (run.started == 0) {
+    if (run.prepare) run.prepare();
+    if (run.program().plan.dependent_launch) run.overlapped = count_overlapped(runs_, run);
+  }
   Cluster& cluster = clusters_.emplace_back();
   const auto size = static_cast<uint32_t>(run.program().plan.cluster_size());
   cluster.blocks.resize(cluster.live_blocks = size);

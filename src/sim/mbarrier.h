@@ -9,6 +9,9 @@ namespace heddle::sim {
 /// The barrier at an address, after checking that `thread` may rely on its initialisation.
 MBarrier& find_barrier(Engine& engine, const Thread& thread, Space space, uint64_t address, int buffer = -1);
 
+/// Notes that `issuer` starts asynchronous work that the present phase of `barrier` waits for, and returns its deed.
+Deed commit_to_phase(Engine& engine, Thread& issuer, MBarrier& barrier);
+
 /// Starts a copy of `bytes` that ends in the present phase of `barrier`, and returns its deed. `move` does the
 /// copying, at the last moment.
 Deed start_copy(Engine& engine, Thread& issuer, MBarrier& barrier, int64_t bytes, std::function<void()> move);

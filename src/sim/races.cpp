@@ -34,6 +34,11 @@ const MBarrier* barrier_of(const Stamp& stamp, const Thread& witness) {
 }
 
 std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& later, const Thread& witness) {
+  if (const Run& other = engine.run_of(earlier.deed.block); &other != witness.block->run) {
+    return witness.block->run->follows(other)
+               ? "this launch may start before the other has ended: call wait_for_previous_kernel before the access"
+               : "order the launches with a stream or an event, or signal between them";
+  }
   for (const Touch* side : {&earlier, &later}) {
     const Stamp& stamp = side->deed.stamp;
     const MBarrier* barrier = stamp.track == Track::barrier ? barrier_of(stamp, witness) : nullptr;
@@ -54,8 +59,6 @@ std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& la
     default: break;
   }
   if (earlier.atomic && later.atomic) return "give both atomics a scope that holds both threads";
-  if (&engine.run_of(earlier.deed.block) != witness.block->run)
-    return "order the launches with a stream or an event, or signal between them";
   return earlier.deed.block == later.deed.block
              ? "put a barrier between them: sync_warp, sync_warpgroup, sync_block or an mbarrier"
              : "order them with sync_cluster, an mbarrier, or a release store and an acquire load";
@@ -69,7 +72,7 @@ class Checker {
   /// `cell` is where the 16 bytes start, and `first` where the access does.
   void check(const Touch& earlier, Place cell, const uint8_t* first) {
     const Stamp& stamp = earlier.deed.stamp;
-    if (!run_.owns(stamp.block) && run_.follows(engine_.run_of(stamp.block))) return;
+    if (!run_.owns(stamp.block) && follows(engine_.run_of(stamp.block))) return;
     const Place place = cell + std::countr_zero<unsigned>(earlier.mask & touch_.mask);
     if (earlier.atomic && touch_.atomic && within_scope(earlier)) return;
     if (touch_.async_proxy && !earlier.async_proxy) {
@@ -100,6 +103,10 @@ class Checker {
  private:
   bool known(const Stamp& stamp) const {
     return std::ranges::any_of(threads_, [&](const Thread& thread) { return thread.knows(stamp); });
+  }
+
+  bool follows(const Run& other) const {
+    return run_.follows(other) && (!run_.overlaps(other) || known(run_.previous_end()));
   }
 
   bool within_scope(const Touch& earlier) const {

@@ -90,13 +90,17 @@ struct Thread {
   /// How many of them have read their source, and how many groups it has committed.
   uint32_t bulk_stores_read = 0, bulk_groups = 0;
 
-  /// Its cp.async copies that have not landed, oldest first, and how many groups it has committed.
+  /// Its cp.async copies that have not landed, oldest first. Each commit and each arrival ends a batch of them.
   struct AsyncCopy {
-    uint32_t group = 0;
-    std::function<void()> land;
+    uint8_t* to;
+    const uint8_t* from;
+    uint32_t batch;
+    uint8_t bytes, source_bytes;
   };
   std::vector<AsyncCopy> copies;
-  uint32_t copy_groups = 0;
+  uint32_t copy_batches = 0;
+  /// The last batch of each group that no wait has covered.
+  std::vector<uint32_t> copy_groups;
 
   int lane() const { return index % 32; }
   int warp() const { return index / 32; }
@@ -266,11 +270,19 @@ struct Run {
   size_t stream = 0;
   uint64_t number = 0;
   std::vector<uint64_t> after;
+  /// A dependent launch overlaps this many launches before it in its stream, until a thread knows `previous_end`.
+  uint64_t overlapped = 0;
+  /// A clock that has reached `previous_end`, for the threads that wait for it to share.
+  Clock waited;
+  /// It lets the next launch start before it has waited itself.
+  bool releases_early = false;
 
   uint32_t first_block = 0, clusters = 0, started = 0, finished = 0;
 
   const ir::Program& program() const { return code->kernel.program(); }
   bool follows(const Run& other) const { return other.stream < after.size() && after[other.stream] >= other.number; }
+  bool overlaps(const Run& other) const { return other.stream == stream && other.number + overlapped >= number; }
+  Stamp previous_end() const { return {first_block, 1, 0, Track::launch}; }
   bool owns(uint32_t block) const {
     return block - first_block < clusters * static_cast<uint32_t>(program().plan.cluster_size());
   }

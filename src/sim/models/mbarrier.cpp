@@ -194,18 +194,23 @@ void count_arrival(Engine& engine, MBarrier& barrier, const Deed& deed) {
   advance(engine, barrier, deed);
 }
 
-Deed start_copy(Engine& engine, Thread& issuer, MBarrier& barrier, int64_t bytes, std::function<void()> move) {
+Deed commit_to_phase(Engine& engine, Thread& issuer, MBarrier& barrier) {
   check_not_early(engine, issuer, barrier);
   const Deed deed = issuer.deed(barrier.phase_end());
+  if (!engine.checks) return deed;
+  // A copy publishes nothing that its issuer wrote. But it does prove that what its issuer waited for is over.
+  issuer.publish(barrier.causes);
+  for (const Track track : {Track::barrier, Track::launch})
+    barrier.released.clock.join_track(issuer.clock, track, track);
+  visit(engine, *barrier.block, deed);
+  return deed;
+}
+
+Deed start_copy(Engine& engine, Thread& issuer, MBarrier& barrier, int64_t bytes, std::function<void()> move) {
+  const Deed deed = commit_to_phase(engine, issuer, barrier);
   barrier.issued_bytes += bytes;
   barrier.copies.push_back(deed);
-  if (engine.checks) {
-    // A copy publishes nothing that its issuer wrote. But it does prove that the phases which its issuer saw are over.
-    issuer.publish(barrier.causes);
-    barrier.released.clock.join_track(issuer.clock, Track::barrier, Track::barrier);
-    if (barrier.pending == 0 && barrier.issued_bytes == barrier.expected_bytes) check_lapping(engine, barrier, deed);
-    visit(engine, *barrier.block, deed);
-  }
+  if (barrier.pending == 0 && barrier.issued_bytes == barrier.expected_bytes) check_lapping(engine, barrier, deed);
   engine.start_transfer({&barrier, [&engine, &barrier, bytes, deed, move = std::move(move)] {
                            move();
                            barrier.landed_bytes += bytes;

@@ -1,0 +1,88 @@
+// A copy is checked when it is issued, and lands at the wait or the arrival that covers it.
+
+#include <cstring>
+
+#include "runtime/support.h"
+#include "src/sim/banks.h"
+#include "src/sim/mbarrier.h"
+#include "src/sim/memory.h"
+#include "src/sim/models/models.h"
+
+namespace heddle::sim {
+
+namespace {
+
+Stamp end_of_batch(const Thread& thread, uint32_t batch) {
+  return {thread.block->id, batch, thread.index, Track::copy};
+}
+
+void land(Thread& thread, uint32_t last_batch) {
+  auto copy = thread.copies.begin();
+  for (; copy != thread.copies.end() && copy->batch <= last_batch; ++copy) {
+    std::memset(copy->to, 0, copy->bytes);
+    if (copy->source_bytes != 0) std::memcpy(copy->to, copy->from, copy->source_bytes);
+  }
+  thread.copies.erase(thread.copies.begin(), copy);
+}
+
+// {bytes}: shared address, global address, bytes to read
+void copy(Step& step) {
+  Engine& engine = step.engine;
+  Thread& thread = step.thread();
+  const auto bytes = step.attribute<uint8_t>(0);
+  const uint64_t source_bytes = step.operand(2);
+  if (source_bytes > bytes) {
+    engine.abort({.kind = Finding::Kind::out_of_bounds,
+                  .message = detail::format("a cp.async of {} bytes is told to read {}", int{bytes},
+                                            static_cast<int32_t>(source_bytes)),
+                  .parties = {engine.party(thread.deed(), "issues the copy")},
+                  .fix = "clamp the source's size between 0 and the copy's"});
+  }
+  const Place to = locate(engine, thread, {Space::shared, step.operand(0), bytes, bytes, step.site.op->buffer});
+  if (engine.options.count_bank_conflicts)
+    note_bank_access(thread, step.site.id, static_cast<uint32_t>(step.operand(0)), bytes);
+  const Deed deed = thread.deed(end_of_batch(thread, thread.copy_batches + 1));
+  Place from;
+  if (source_bytes != 0) {
+    from = locate(engine, thread, {Space::global, step.operand(1), source_bytes, bytes});
+    touch(engine, step.threads, {.deed = deed}, from, source_bytes);
+  }
+  touch(engine, step.threads, {.deed = deed, .writes = true}, to, bytes);
+  thread.copies.push_back({to.data, from.data, deed.stamp.epoch, bytes, static_cast<uint8_t>(source_bytes)});
+}
+
+// {groups left pending}
+void wait(Step& step) {
+  Thread& thread = step.thread();
+  std::vector<uint32_t>& groups = thread.copy_groups;
+  const int64_t over = std::ssize(groups) - step.attribute(0);
+  if (over <= 0) return;
+  land(thread, thread.count(Track::copy) = groups[over - 1]);
+  groups.erase(groups.begin(), groups.begin() + over);
+}
+
+void arrive(Step& step) {
+  Engine& engine = step.engine;
+  Thread& thread = step.thread();
+  MBarrier& barrier = find_barrier(engine, thread, Space::shared, step.operand(0), step.site.op->buffer);
+  const Deed deed = commit_to_phase(engine, thread, barrier);
+  engine.start_transfer({&barrier, [&engine, &thread, &barrier, deed, batch = ++thread.copy_batches] {
+                           land(thread, batch);
+                           barrier.released.clock.raise(end_of_batch(thread, batch));
+                           count_arrival(engine, barrier, deed);
+                         }});
+}
+
+Models cp_async_models() {
+  return {
+      {"cp_async", copy},
+      {"cp_async.commit", [](Step& step) { step.thread().copy_groups.push_back(++step.thread().copy_batches); }},
+      {"cp_async.wait", wait},
+      {"cp_async.arrive", arrive},
+  };
+}
+
+const ModelSet kModels(cp_async_models);
+
+}  // namespace
+}  // namespace heddle::sim

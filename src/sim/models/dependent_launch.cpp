@@ -1,0 +1,26 @@
+// Launches of one stream still run one after the other. What a dependent launch loses is the order between their
+// accesses, so the overlap shows as races whatever the schedule.
+
+#include "src/sim/models/models.h"
+
+namespace heddle::sim {
+
+namespace {
+
+void wait(Step& step) {
+  Run& run = step.run();
+  run.waited.raise(run.previous_end());
+  step.thread().acquire(run.waited);
+}
+
+void release(Step& step) {
+  Run& run = step.run();
+  run.releases_early |= !step.thread().clock.reached(run.previous_end());
+}
+
+Models launch_models() { return {{"launch.wait", wait}, {"launch.release", release}}; }
+
+const ModelSet kModels(launch_models);
+
+}  // namespace
+}  // namespace heddle::sim
