@@ -6,6 +6,9 @@
 namespace heddle::tool {
 namespace {
 
+/// A shell variable that was never set must not pass for an option left out.
+std::string check_path(const std::string& path) { return path.empty() ? "the path is empty" : ""; }
+
 CLI::App* kernel_command(CLI::App& app, const char* name, const char* summary, Request& request,
                          bool needs_kernel = true) {
   CLI::App* command = app.add_subcommand(name, summary);
@@ -23,8 +26,8 @@ int dispatch(int count, char** words) {
   const CLI::App* list = app.add_subcommand("list", "The kernels, with their keys and defaults");
   CLI::App* run = kernel_command(app, "run", "Run a kernel and check its result", request);
   run->add_option("--device", request.device, "cuda, cuda:N or sim; by default the GPU if there is one");
-  run->add_option("--in", request.input, "Read the inputs from a safetensors file");
-  run->add_option("--out", request.output, "Write the outputs to a safetensors file");
+  run->add_option("--in", request.input, "Read the inputs from a safetensors file")->check(check_path);
+  run->add_option("--out", request.output, "Write the outputs to a safetensors file")->check(check_path);
   run->add_option("--seed", request.seed, "Simulator: pick a random schedule");
   run->add_option("--sms", request.sm_count, "Simulator: the number of SMs")->check(CLI::Range(1, 1024));
   run->add_flag("--no-checks", request.no_checks, "Simulator: look for no races");
@@ -33,7 +36,7 @@ int dispatch(int count, char** words) {
   compile->add_option("--arch", request.arch, "sm_80, sm_90, sm_90a (the default) or sm_100a");
   compile->add_option("--emit", request.emit, "The stage to write")
       ->check(CLI::IsMember({"ir", "llvm", "ptx", "cubin", "artifact"}));
-  compile->add_option("-o,--output", request.output, "Where to write it; text goes to standard output by default");
+  compile->add_option("-o,--output", request.output, "Where to write it; text goes to standard output by default")->check(check_path);
   CLI::App* bench = kernel_command(app, "bench", "Time kernels against their peers", request, false);
   bench->add_option("--device", request.device, "cuda or cuda:N; sim times the simulator itself");
   std::string action;
