@@ -28,6 +28,18 @@ foreach(source IN LISTS sources)
                                           FAIL_REGULAR_EXPRESSION "No test cases matched")
 endforeach()
 
+# What is shipped is tested as a user gets it. A quick build links the shared LLVM, and is not fit to ship.
+if(HEDDLE_INSTALL AND NOT HEDDLE_QUICK_BUILD)
+  add_test(NAME package/libraries COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/libraries $<TARGET_FILE_DIR:heddle>)
+  add_test(NAME package/from-archive COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/from-archive ${PROJECT_BINARY_DIR})
+  set_tests_properties(package/from-archive PROPERTIES TIMEOUT 600 ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
+endif()
+
+option(HEDDLE_SANITIZED "Add the runtime's tests under the sanitizers, and the fuzzers; needs clang" OFF)
+if(HEDDLE_SANITIZED)
+  add_subdirectory(sanitized)
+endif()
+
 # The launcher, the tests and the libraries in one relocatable archive, for a GPU machine that has no LLVM.
 add_custom_target(pack
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/../tools/pack ${PROJECT_BINARY_DIR}

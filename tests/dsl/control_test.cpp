@@ -104,7 +104,8 @@ TEST_CASE("a counted loop may be empty, and its counter never overflows") {
   check_threads([&](Value t) { return passes(INT32_MAX - t, INT32_MAX, 10); }, [](int64_t t) { return (t + 9) / 10; });
   check_threads([&](Value t) { return passes(INT32_MIN + t, INT32_MAX, 1 << 30); }, [](int64_t) { return 4; });
   check_threads([&](Value t) { return passes(t.to(u8), 255, 100); }, [](int64_t t) { return t < 55 ? 3 : 2; });
-  check_threads([&](Value t) { return passes(t.to(i64), int64_t{1} << 33, int64_t{1} << 31); }, [](int64_t) { return 4; });
+  check_threads([&](Value t) { return passes(t.to(i64), int64_t{1} << 33, int64_t{1} << 31); },
+                [](int64_t) { return 4; });
 }
 
 TEST_CASE("a while loop tests its condition before each pass") {
@@ -166,7 +167,9 @@ TEST_CASE("branches nest as deeply as the limit allows") {
 }
 
 TEST_CASE("inline PTX runs as written on a GPU, and as its model on the simulator") {
-  const auto count_bits = [](const std::vector<uint64_t>& in) { return std::vector<uint64_t>(1, std::popcount(in[0])); };
+  const auto count_bits = [](const std::vector<uint64_t>& in) {
+    return std::vector<uint64_t>(1, std::popcount(in[0]));
+  };
   check_threads([&](Value t) { return inline_ptx("popc.b32 $0, $1;", {i32}, {t}, {.model = count_bits})[0]; },
                 [](int64_t t) { return std::popcount(static_cast<uint64_t>(t)); });
 }
@@ -180,7 +183,8 @@ TEST_CASE("each role runs on its own warps") {
                 [&](Value group) { seen.store({thread_index()}, 1000 * (group + 1) + thread_in_role()); });
          }),
          {out});
-  check_equal(out.read(), tabulate(384, [](int64_t t) { return t < 32 ? t : (t < 128 ? -1 : t / 128 * 1000 + t - 128); }));
+  check_equal(out.read(),
+              tabulate(384, [](int64_t t) { return t < 32 ? t : (t < 128 ? -1 : t / 128 * 1000 + t - 128); }));
 }
 
 TEST_CASE("a barrier between two branches on one condition is not duplicated") {

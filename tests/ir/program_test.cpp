@@ -99,16 +99,18 @@ TEST_CASE("the verifier matches the markers of regions") {
 
 TEST_CASE("the printer shows the signature, the nesting and each op's line") {
   const std::string text = to_string(sum_kernel());
-  check_mentions(text, {"kernel sum(out out: f32[1], in x: f32[n]) for sm_90a\n",
-                        "grid 1, 1, 1; cluster 1, 1, 1; 32 threads\n", ": i32 = parameter n  // sum.cpp:7\n",
-                        ": f32 = declare 0.5 ", ": i32 = for 0, %", "\n    if %", "\n      set %", "\n    else ",
-                        "\n    end ", "\n  end ", "\n  st.", " in out "});
+  check_mentions(
+      text, {"kernel sum(out out: f32[1], in x: f32[n]) for sm_90a\n", "grid 1, 1, 1; cluster 1, 1, 1; 32 threads\n",
+             ": i32 = parameter n  // sum.cpp:7\n", ": f32 = declare 0.5 ", ": i32 = for 0, %", "\n    if %",
+             "\n      set %", "\n    else ", "\n    end ", "\n  end ", "\n  st.", " in out "});
   check_mentions(to_string(samples::plain_gemm({}, bf16)),
                  {"role multiply: 8 warps from 4, 232 registers", "shared a: bf16[4, 128, 64] at 0, swizzle 128",
                   "tensor map of a: 64 of k, 128 of m", "(role load)", "wgmma.mma_async"});
 }
 
-TEST_CASE("what nothing needs is dropped") { CHECK(to_string(sum_kernel({.dead_code = true})) == to_string(sum_kernel())); }
+TEST_CASE("what nothing needs is dropped") {
+  CHECK(to_string(sum_kernel({.dead_code = true})) == to_string(sum_kernel()));
+}
 
 TEST_CASE("the hash depends on neither order, thread nor addresses") {
   const std::string hash = sum_kernel().hash();

@@ -111,18 +111,17 @@ TEST_CASE("empty tensors may be null, and a dimension of one position may have a
 }
 
 TEST_CASE("the grid, host values and requirements follow the arguments") {
-  const Executable run = compile(kernel([](Signature& sig) {
-                                   const auto out = sig.output("out", i32, {4});
-                                   const auto height = sig.scalar("height", i32);
-                                   require(height != 13, "a height of {} is unlucky", height);
-                                   block(1);
-                                   grid(2, height);
-                                   if_((block_index(0) == 1) & (block_index(1) == height - 1), [&] {
-                                     out.store_run({0}, {grid_size(0), grid_size(1), from_host(100 / (height - 7)),
-                                                         sm_count()});
-                                   });
-                                 }),
-                                 device());
+  const Executable run = compile(
+      kernel([](Signature& sig) {
+        const auto out = sig.output("out", i32, {4});
+        const auto height = sig.scalar("height", i32);
+        require(height != 13, "a height of {} is unlucky", height);
+        block(1);
+        grid(2, height);
+        if_((block_index(0) == 1) & (block_index(1) == height - 1),
+            [&] { out.store_run({0}, {grid_size(0), grid_size(1), from_host(100 / (height - 7)), sm_count()}); });
+      }),
+      device());
   const Buffer out = poisoned(i32, {4});
   run({}, out, 0);
   check_equal(out.read(), Numbers(4, -1));

@@ -27,11 +27,11 @@ void check_bad(const std::string& header, size_t data_bytes, const std::vector<s
 }  // namespace
 
 TEST_CASE("safetensors are read in any order, past metadata and padding") {
-  const HostTensors tensors = parse_safetensors(
-      file_of(R"({"__metadata__":{"format":"pt"},"a":{"dtype":"I8","shape":[],"data_offsets":[4,5]},)"
-              R"("b":{"dtype":"BF16","shape":[1,2],"data_offsets":[0,4]},)"
-              R"("none":{"dtype":"F32","shape":[0,3],"data_offsets":[4,4]}}   )",
-              "\x80\x3f\x40\xc0\xfe"));
+  const HostTensors tensors =
+      parse_safetensors(file_of(R"({"__metadata__":{"format":"pt"},"a":{"dtype":"I8","shape":[],"data_offsets":[4,5]},)"
+                                R"("b":{"dtype":"BF16","shape":[1,2],"data_offsets":[0,4]},)"
+                                R"("none":{"dtype":"F32","shape":[0,3],"data_offsets":[4,4]}}   )",
+                                "\x80\x3f\x40\xc0\xfe"));
   REQUIRE(tensors.size() == 3);
   CHECK(tensors.at("a")[0] == -2);
   CHECK(tensors.at("b").shape == Shape{1, 2});

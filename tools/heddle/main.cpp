@@ -36,7 +36,8 @@ int dispatch(int count, char** words) {
   compile->add_option("--arch", request.arch, "sm_80, sm_90, sm_90a (the default) or sm_100a");
   compile->add_option("--emit", request.emit, "The stage to write")
       ->check(CLI::IsMember({"ir", "llvm", "ptx", "cubin", "artifact"}));
-  compile->add_option("-o,--output", request.output, "Where to write it; text goes to standard output by default")->check(check_path);
+  compile->add_option("-o,--output", request.output, "Where to write it; text goes to standard output by default")
+      ->check(check_path);
   CLI::App* bench = kernel_command(app, "bench", "Time kernels against their peers", request, false);
   bench->add_option("--device", request.device, "cuda or cuda:N; sim times the simulator itself");
   std::string action;
