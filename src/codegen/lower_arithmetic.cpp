@@ -128,7 +128,11 @@ Value* Lowering::convert(Value* value, DType from, DType to) {
     Value* zero = llvm::Constant::getNullValue(value->getType());
     return from.is_float() ? builder_.CreateFCmpUNE(value, zero) : builder_.CreateICmpNE(value, zero);
   }
-  if (from.is_float() && to.is_float()) return builder_.CreateFPCast(value, type);
+  if (from.is_float() && to.is_float()) {
+    // Processors differ in what they keep of a NaN, so give the one that the narrower conversions give.
+    Value* nan = builder_.CreateBitCast(builder_.getInt(llvm::APInt::getSignedMaxValue(to.bits())), type);
+    return builder_.CreateSelect(builder_.CreateFCmpUNO(value, value), nan, builder_.CreateFPCast(value, type));
+  }
   if (from.is_float())
     return builder_.CreateIntrinsic(to.is_signed() ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
                                     {type, value->getType()}, {value});

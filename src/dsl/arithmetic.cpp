@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "heddle/dsl/math.h"
+#include "heddle/dsl/packed.h"
 #include "runtime/binding.h"
 #include "src/dsl/recorder.h"
 
@@ -26,7 +27,8 @@ int64_t multiple_of_result(Opcode opcode, int64_t a, int64_t b, std::optional<in
     case Opcode::min:
     case Opcode::max: return std::gcd(a, b);
     case Opcode::mul: return a <= kLargest && b <= kLargest ? a * b : std::max(a, b);
-    case Opcode::div: return count > 0 && a % count == 0 ? a / count : 1;
+    // A dividend that has wrapped is no longer a multiple of its odd factors.
+    case Opcode::div: return count > 0 && (a & -a) % count == 0 ? a / count : 1;
     case Opcode::shl: return count >= 0 && count < 31 && a <= kLargest ? a << count : a & -a;
     case Opcode::shr: return count >= 0 && count < 31 && a % (int64_t{1} << count) == 0 ? a >> count : 1;
     case Opcode::bit_and: return std::max(a & -a, b & -b);
@@ -201,8 +203,12 @@ Value select(const Operand& condition, const Operand& a, const Operand& b) {
 
 Value fma(const Operand& a, const Operand& b, const Operand& c) {
   const DType type = a.is_literal() && b.is_literal() ? common_type(a, c, "fma") : common_type(a, b, "fma");
-  if (type != f32 && type != f64) refuse(a.at(), "fma works on f32 and f64, not on {}", type);
-  return arithmetic(Opcode::fma, type, {a.as(type), b.as(type), c.as(type, "fma's addend")}, a.at());
+  check_class(type, kFloats, "fma", a.at());
+  const CallSite site(a.at());
+  const std::vector<Value> operands{a.as(type), b.as(type), c.as(type, "fma's addend")};
+  if (!is_narrow_float(type)) return arithmetic(Opcode::fma, type, operands, a.at());
+  const auto twice = [&](size_t index) { return pack({operands[index], operands[index]}); };
+  return unpack(pairs::fma(type, twice(0), twice(1), twice(2)), type)[0];
 }
 
 Value ceil_div(const Operand& a, const Operand& b) {

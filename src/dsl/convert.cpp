@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/dsl/narrow_floats.h"
 #include "src/dsl/recorder.h"
 
 namespace heddle {
@@ -9,15 +10,6 @@ namespace heddle {
 using namespace dsl;
 
 namespace {
-
-bool has_pair_conversion(DType type) { return type == f16 || type == bf16 || type == e4m3 || type == e5m2; }
-
-Value widen_to_f32(const Value& value) {
-  const DType type = value.type();
-  if (type == bf16) return pack({constant(bf16, 0), value}).bitcast(f32);
-  if (type == f16) return instruction("widen_f16", {}, {value})[0];
-  return widen_to_f32(unpack(instruction("widen_pair", {type}, {pack({value, value})})[0], f16)[0]);
-}
 
 /// The f32 that `value` was rounded from, if it is the low half of a pair conversion with nothing in its high half.
 std::optional<Value> rounded_from(const Recorder& recorder, const Value& value) {
@@ -67,14 +59,9 @@ Value Value::to(DType wanted, SourceLine at) const {
     return recorder.constant(wanted, wanted == boolean ? *number != 0 : wrap(wanted, static_cast<uint64_t>(*number)),
                              at);
   }
-  for (const DType end : {given, wanted}) {
-    if (is_narrow_float(end) && !has_pair_conversion(end))
-      refuse(at, "there is no conversion from {} to {}", given, wanted);
-  }
   if (is_narrow_float(given)) return widen_to_f32(*this).to(wanted);
-  if (!is_narrow_float(wanted)) return arithmetic(Opcode::convert, wanted, {*this}, at);
-  const Value wide = to(f32);
-  return unpack(instruction("narrow_pair", {wanted}, {wide, wide})[0], wanted)[0];
+  if (is_narrow_float(wanted)) return round_to_narrow(*this, wanted);
+  return arithmetic(Opcode::convert, wanted, {*this}, at);
 }
 
 Value Value::bitcast(DType wanted, SourceLine at) const {

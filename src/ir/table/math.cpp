@@ -1,4 +1,4 @@
-// Arithmetic that the IR's own ops do not cover: narrow floats, and the special function unit.
+// Arithmetic that the IR's own ops do not cover: narrow floats, packed words, rounding, and the special function unit.
 
 #include "src/ir/table/table.h"
 
@@ -40,15 +40,49 @@ Instruction approximate(const Attributes& a) {
           .effect = Effect::none};
 }
 
+Instruction pure(std::string ptx, DType result, std::vector<DType> operands) {
+  return {.ptx = std::move(ptx), .results = {result}, .operands = std::move(operands), .effect = Effect::none};
+}
+
+// {function, DType}
+Instruction pair_arithmetic(const Attributes& a) {
+  const DType type = type_of(a.at(1));
+  if (type != f16 && type != bf16) fail("arithmetic on pairs takes f16 or bf16, not {}", type);
+  const bool is_fma = a.at(0) == 0;
+  return pure(
+      format("{}.{}x2 $0, $1, $2{};", pick(a.at(0), {"fma.rn", "min.NaN", "max.NaN"}), type, is_fma ? ", $3" : ""), u32,
+      std::vector(is_fma ? 3 : 2, u32));
+}
+
+DType wide_float(int64_t code) {
+  const DType type = type_of(code);
+  if (type != f32 && type != f64) fail("this instruction takes f32 or f64, not {}", type);
+  return type;
+}
+
+// {direction, DType}: to a whole number of the same type.
+Instruction round_to_whole(const Attributes& a) {
+  const DType type = wide_float(a.at(1));
+  return pure(format("cvt.{0}.{1}.{1} $0, $1;", pick(a.at(0), {"rni", "rzi", "rmi", "rpi"}), type), type, {type});
+}
+
+// {is the maximum, DType}: a single NaN loses.
+Instruction extreme_number(const Attributes& a) {
+  const DType type = wide_float(a.at(1));
+  return pure(format("{}.{} $0, $1, $2;", pick(a.at(0), {"min", "max"}), type), type, {type, type});
+}
+
 std::vector<Family> math_families() {
   return {
       {"narrow_pair", narrow_pair},
       {"widen_pair", widen_pair},
-      {"widen_f16",
-       [](const Attributes&) -> Instruction {
-         return {.ptx = "cvt.f32.f16 $0, $1;", .results = {f32}, .operands = {f16}, .effect = Effect::none};
-       }},
+      {"widen_f16", [](const Attributes&) { return pure("cvt.f32.f16 $0, $1;", f32, {f16}); }},
       {"approximate", approximate},
+      {"pair_arithmetic", pair_arithmetic},
+      {"permute_bytes", [](const Attributes&) { return pure("prmt.b32 $0, $1, $2, $3;", u32, {u32, u32, u32}); }},
+      {"round_to_whole", round_to_whole},
+      {"ceil_to_i32", [](const Attributes&) { return pure("cvt.rpi.ftz.s32.f32 $0, $1;", i32, {f32}); }},
+      {"extreme_number", extreme_number},
   };
 }
 
