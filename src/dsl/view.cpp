@@ -54,6 +54,52 @@ void cut(const View& view, int dim, Axis& axis, const Slice& slice, SourceLine a
   axis.squeezed = slice.kind == Slice::Kind::position;
 }
 
+/// Refuses a position that is not on the edge of a tile: now if it can, and otherwise at launch.
+void check_on_tile(const Operand& position, int64_t tile, const Operand& unless, const std::string& rule,
+                   SourceLine at) {
+  if (known_multiple(position) % tile == 0 || unless.constant() == 1) return;
+  if (!position.constant() && is_host_value(position) && is_host_value(unless))
+    return require(unless | (position % tile == 0), rule + ", but is {}", position);
+  refuse(at, "{}, but is {}{}", rule, position, position.constant() ? "" : "; promise it with assume_multiple");
+}
+
+/// The axis that counts the tiles of `axis`, and the one that runs within a tile.
+std::pair<Axis, Axis> split(const View& view, int dim, int64_t tile, Rounding rounding, SourceLine at) {
+  const Axis& axis = view.axis(dim);
+  const auto rule = [&](const char* what) {
+    return format("for tiles of {}, the {} of dimension {} of {} must be a multiple of {}", tile, what, dim, view,
+                  tile);
+  };
+  const Value extent = axis.end ? min(axis.extent, *axis.end) : axis.extent.value();
+  check_on_tile(axis.start, tile, false, rule("start"), at);
+  if (rounding == Rounding::none) {
+    if (!axis.whole) check_on_tile(axis.size, tile, false, rule("size"), at);
+    if (view.clips || axis.whole) check_on_tile(extent, tile, view.clips & (extent < tile), rule("extent"), at);
+  }
+  const bool may_be_short = view.clips && known_multiple(extent) % tile != 0;
+  const Value tiles = may_be_short ? max(extent / tile, min(extent, 1)) : extent / tile;
+  Axis count{.extent = tiles,
+             .stride = (view.space == Space::global ? axis.stride.value().to(i64) : axis.stride.value()) * tile,
+             .start = axis.start / tile,
+             .size = axis.whole ? tiles : axis.size / tile,
+             .whole = axis.whole,
+             .source = axis.source};
+  Axis within{.extent = may_be_short ? Operand(min(extent, tile)) : Operand(tile),
+              .stride = axis.stride,
+              .size = tile,
+              .source = axis.source};
+  if (axis.panel == 0) return {count, within};
+  if (axis.panel % tile != 0 && tile % axis.panel != 0)
+    refuse(at, "tiles of {} straddle the panels of {}, which are {} wide", tile, view, axis.panel);
+  if (tile >= axis.panel) count.stride = tile / axis.panel * axis.panel_stride;
+  if (tile != axis.panel) {
+    Axis& paneled = tile > axis.panel ? within : count;
+    paneled.panel = tile > axis.panel ? axis.panel : axis.panel / tile;
+    paneled.panel_stride = axis.panel_stride;
+  }
+  return {count, within};
+}
+
 /// Calls `visit(axis, index within the window)` for every axis.
 template <class Visit>
 void for_each_axis(const View& view, const Index& index, SourceLine at, Visit visit) {
@@ -180,6 +226,22 @@ View View::transposed(SourceLine at) const {
   std::iota(order.begin(), order.end(), 0);
   std::swap(order[rank() - 1], order[rank() - 2]);
   return permuted(order, at);
+}
+
+View View::tiled(const Shape& tile, Rounding rounding, SourceLine at) const {
+  const CallSite site(at);
+  if (std::ssize(tile) > rank() || std::ranges::any_of(tile, [](int64_t size) { return size < 1; }))
+    refuse(at, "cannot cut {} into tiles of {}: they need positive sizes, and no more dimensions than it", *this, tile);
+  const int first = rank() - static_cast<int>(tile.size());
+  View result = *this;
+  int dim = 0;
+  for (size_t index = 0; index < axes.size(); ++index) {
+    if (axes[index].squeezed || dim++ < first) continue;
+    const auto [count, within] = split(*this, dim - 1, tile[dim - 1 - first], rounding, at);
+    result.axes[index] = count;
+    result.axes.push_back(within);
+  }
+  return result;
 }
 
 View View::unchecked() const {

@@ -12,6 +12,9 @@ namespace heddle::detail {
 namespace {
 
 constexpr int64_t kMaxBox = 256;
+constexpr size_t kMaxRank = 5;
+/// Coordinates are signed 32-bit numbers, and one must be left for a box that lies wholly outside.
+constexpr int64_t kMaxExtent = (int64_t{1} << 31) - 1024;
 
 /// Signedness matters only to a reducing store.
 DType descriptor_type(DType type, Combine combine) {
@@ -47,7 +50,16 @@ void take_share(View& global, View& shared, ClusterAxes axes, SourceLine at) {
   if (left > 1)
     fail(at, "{} cannot be shared out among {} blocks for a multicast: its outer dimensions must divide evenly", shared,
          group_size(axes));
-  global = global.slice(slices);
+  // The part has no edges of its own, so all parts share a descriptor with the copies from other places.
+  auto slice = slices.begin();
+  for (Axis& axis : global.axes) {
+    if (axis.squeezed) continue;
+    if (slice->kind == Slice::Kind::range) {
+      axis.start = axis.start + slice->start;
+      axis.size = slice->size;
+    }
+    ++slice;
+  }
   shared = shared.slice(slices);
 }
 
@@ -79,19 +91,6 @@ Shape largest_box(const View& shared, SourceLine at) {
   return box;
 }
 
-/// Elements narrower than a byte travel as bytes.
-Value in_bytes(const Operand& elements, const View& global, const char* what) {
-  const int per_byte = 8 / global.type.bits();
-  if (per_byte <= 1) return elements.value();
-  const std::string rule = format("for TMA, the {} of '{}' must be a whole number of bytes", what, global.name);
-  if (known_multiple(elements) % per_byte != 0) {
-    if (elements.constant() || !is_host_value(elements))
-      fail(CallSite({}).line(), "{}, but is {} {} elements", rule, elements, global.type);
-    require(elements % per_byte == 0, rule + ", but is {} elements", elements);
-  }
-  return elements / per_byte;
-}
-
 Operand extent_of(const Axis& axis, const View& global, bool stores, SourceLine at) {
   if (axis.end && is_host_value(*axis.end)) return min(axis.extent, *axis.end);
   if (axis.end && stores) {
@@ -103,7 +102,135 @@ Operand extent_of(const Axis& axis, const View& global, bool stores, SourceLine 
   return axis.extent;
 }
 
+/// One dimension of the descriptor, before any are fused. The innermost counts bytes if elements are narrower.
+struct Extent {
+  TensorMap::Dimension dimension;
+  Operand start;
+};
+
+void check_extent(const Operand& extent, const std::string& what, SourceLine at) {
+  const std::string rule = format("TMA's coordinates reach {} positions, but {} has", kMaxExtent, what);
+  if (extent.constant() > kMaxExtent) fail(at, "{} {}", rule, extent);
+  if (extent.type() == i64 && is_host_value(extent)) require(extent <= kMaxExtent, rule + " {}", extent);
+}
+
+/// A position that is far outside must not wrap around into the tensor.
+Value coordinate(const Value& position) {
+  return position.type() == i64 ? min(max(position, -1024), kMaxExtent).to(i32) : position;
+}
+
+/// Dimensions with a box of 1, as one whose stride divides all of theirs.
+class Fused {
+ public:
+  Fused(std::vector<Extent> parts, const View& global, SourceLine at) : parts_(std::move(parts)) {
+    for (const Extent& part : parts_) {
+      const Operand& stride = part.dimension.stride_bytes;
+      require_multiple(
+          stride, 16,
+          format("for TMA, the stride in bytes of dimension {} of '{}'", part.dimension.source, global.name));
+      unit_ = std::gcd(unit_, known_multiple(stride));
+    }
+    if (unit_ == 0 || unit_ % 16 != 0) unit_ = 16;
+    Operand empty = false;
+    for (const auto& [dimension, start] : parts_) {
+      extent_ = extent_ + (dimension.extent - 1) * (dimension.stride_bytes / unit_);
+      empty = empty | (dimension.extent <= 0);
+    }
+    extent_ = select(empty, 0, extent_);
+    check_extent(extent_, format("the dimension that the outer ones of '{}' are fused into", global.name), at);
+  }
+
+  TensorMap::Dimension dimension() const { return {extent_, unit_, 1, parts_[0].dimension.source}; }
+
+  /// A position outside any of the parts is outside the whole.
+  Value position(const Shape& offsets) const {
+    Operand sum = constant(i64, 0);
+    Operand inside = true;
+    for (size_t index = 0; index < parts_.size(); ++index) {
+      const auto& [dimension, start] = parts_[index];
+      const Value place = start + offsets[index];
+      sum = sum + place * (dimension.stride_bytes / unit_);
+      inside = inside & (place >= 0) & (place < dimension.extent);
+    }
+    return select(inside, sum, kMaxExtent);
+  }
+
+ private:
+  std::vector<Extent> parts_;
+  int64_t unit_ = 0;
+  Operand extent_ = constant(i64, 1);
+};
+
+/// The dimensions of a tensor, with its squeezed ones first. `box` covers them all.
+std::vector<Extent> extents_of(const View& global, const Shape& box, bool stores, SourceLine at) {
+  std::vector<Axis> axes;
+  std::ranges::copy_if(global.axes, std::back_inserter(axes), &Axis::squeezed);
+  std::ranges::remove_copy_if(global.axes, std::back_inserter(axes), &Axis::squeezed);
+  const int unit = global.type.bytes();
+  std::vector<Extent> extents;
+  for (const Axis& axis : axes) {
+    const Operand extent = extent_of(axis, global, stores, at);
+    const int64_t size = box[extents.size()];
+    if (stores && axis.start.constant().value_or(0) < 0)
+      fail(at, "a TMA store cannot start at the negative position {} of {}", axis.start, global);
+    if (&axis != &axes.back()) {
+      extents.push_back(
+          {{extent, in_bytes(axis.stride, global, "stride").to(i64) * unit, static_cast<int>(size), axis.source},
+           axis.start});
+      continue;
+    }
+    require_multiple(axis.start, 128 / global.type.bits(),
+                     format("to fall on 16 bytes, a TMA copy's start along the innermost dimension of {}", global));
+    const auto units = static_cast<int>(Operand(in_bytes(size, global, "box")).constant().value_or(0));
+    extents.push_back({{in_bytes(extent, global, "innermost extent"), axis.stride * unit, units, axis.source},
+                       axis.start / std::max(1, 8 / global.type.bits())});
+  }
+  return extents;
+}
+
 }  // namespace
+
+void require_multiple(const Operand& value, int64_t factor, const std::string& what) {
+  if (known_multiple(value) % factor == 0) return;
+  const std::string rule = format("{} must be a multiple of {}, but is", what, factor);
+  if (value.constant()) fail(CallSite({}).line(), "{} {}", rule, value);
+  if (is_host_value(value)) require(value % factor == 0, rule + " {}", value);
+}
+
+Value in_bytes(const Operand& elements, const View& global, const char* what) {
+  const int per_byte = 8 / global.type.bits();
+  if (per_byte <= 1) return elements.value();
+  const std::string subject = format("to be a whole number of bytes, the {} of {}", what, global);
+  if (known_multiple(elements) % per_byte != 0 && !is_host_value(elements))
+    fail(CallSite({}).line(), "{} must be known to be a multiple of {}; use assume_multiple", subject, per_byte);
+  require_multiple(elements, per_byte, subject);
+  return elements / per_byte;
+}
+
+View aligned_as_for_tma(View global) {
+  require_multiple(global.base, 16, format("the address of '{}'", global.name));
+  global.base = assume_multiple(global.base, 16);
+  const int unit = 128 / global.type.bits();
+  for (Axis& axis : global.axes) {
+    if (axis.stride.constant()) continue;
+    require_multiple(axis.stride, unit,
+                     format("to fall on 16 bytes, the stride of dimension {} of '{}'", axis.source, global.name));
+    axis.stride = assume_multiple(axis.stride, unit);
+  }
+  return global;
+}
+
+void check_sides(const View& global, const View& shared, bool stores, SourceLine at) {
+  if (global.space != Space::global || shared.space != Space::shared) {
+    fail(at, "a TMA {} goes from {} memory to {}, but got {} and {}", stores ? "store" : "load",
+         stores ? "shared" : "global", stores ? "global" : "shared", stores ? shared : global,
+         stores ? global : shared);
+  }
+  if (global.type != shared.type || global.rank() != shared.rank() || shared.rank() == 0)
+    fail(at, "a copy needs one type and shape on both sides, but got {} and {}", global, shared);
+  if (stores && global.access == Access::in)
+    fail(at, "cannot write to '{}', which is declared as an input; declare it with in_out", global.name);
+}
 
 int group_size(ClusterAxes axes) {
   int size = 1;
@@ -125,67 +252,57 @@ Value group_mask(ClusterAxes axes) {
   return static_cast<int>(pattern) << first;
 }
 
-BoxedCopy cut_into_boxes(View global, View shared, const TmaOptions& options, bool stores, SourceLine at) {
-  if (global.space != Space::global || shared.space != Space::shared) {
-    fail(at, "a TMA {} goes from {} memory to {}, but got {} and {}", stores ? "store" : "load",
-         stores ? "shared" : "global", stores ? "global" : "shared", stores ? shared : global,
-         stores ? global : shared);
-  }
-  if (global.type != shared.type || global.shape() != shared.shape() || shared.rank() == 0)
+BoxedCopy cut_into_boxes(View global, View shared, const TmaOptions& options, Direction direction, SourceLine at) {
+  const bool stores = direction == Direction::store;
+  check_sides(global, shared, stores, at);
+  if (global.shape() != shared.shape())
     fail(at, "a copy needs one type and shape on both sides, but got {} and {}", global, shared);
-  if (stores && global.access == Access::in)
-    fail(at, "cannot write to '{}', which is declared as an input; declare it with in_out", global.name);
+  if (element_count(shared.shape()) == 0) fail(at, "a TMA copy needs at least one element, but got {}", global);
   order_as_stored(global, shared);
   if (options.multicast != ClusterAxes::none && group_size(options.multicast) > 1)
     take_share(global, shared, options.multicast, at);
-  const Shape shape = shared.shape();
-  const Shape box = largest_box(shared, at);
 
-  // Squeezed axes come first, with a box of 1.
-  std::vector<Axis> axes;
-  std::ranges::copy_if(global.axes, std::back_inserter(axes), &Axis::squeezed);
-  const size_t squeezed = axes.size();
-  std::ranges::remove_copy_if(global.axes, std::back_inserter(axes), &Axis::squeezed);
+  // From here on the squeezed axes count, with a size of 1. Above five, the outer ones fuse, and take a box each.
+  const auto squeezed = static_cast<ptrdiff_t>(global.axes.size()) - global.rank();
+  const size_t fusing = global.axes.size() > kMaxRank ? global.axes.size() - kMaxRank + 1 : 0;
+  Shape shape = shared.shape();
+  Shape box = largest_box(shared, at);
+  shape.insert(shape.begin(), squeezed, 1);
+  box.insert(box.begin(), squeezed, 1);
+  std::fill_n(box.begin(), fusing, 1);
+  const std::vector<Extent> extents = extents_of(global, box, stores, at);
+
   TensorMap map{.name = global.name,
                 .type = descriptor_type(global.type, options.combine),
                 .address = global.base,
                 .swizzle = shared.swizzle,
                 .l2_promotion = options.l2_promotion,
                 .stores = stores};
-  for (size_t index = 0; index < axes.size(); ++index) {
-    const Axis& axis = axes[index];
-    const Operand extent = extent_of(axis, global, stores, at);
-    const int64_t size = index < squeezed ? 1 : box[index - squeezed];
-    if (index + 1 < axes.size()) {
-      map.dimensions.push_back({extent, in_bytes(axis.stride, global, "stride").to(i64) * map.type.bytes(),
-                                static_cast<int>(size), axis.source});
-      continue;
-    }
-    const auto units = static_cast<int>(Operand(in_bytes(size, global, "box")).constant().value_or(0));
-    map.dimensions.push_back(
-        {in_bytes(extent, global, "innermost extent"), axis.stride * map.type.bytes(), units, axis.source});
-    if (const std::optional<int64_t> start = axis.start.constant(); start && *start * global.type.bits() % 128 != 0) {
-      fail(at, "a TMA copy cannot start at position {} of the innermost dimension of {}: that must fall on 16 bytes",
-           *start, global);
-    }
+  std::optional<Fused> fused;
+  if (fusing > 0) {
+    fused.emplace(std::vector(extents.begin(), extents.begin() + fusing), global, at);
+    map.dimensions.push_back(fused->dimension());
   }
-  for (const Axis& axis : axes) {
-    if (stores && axis.start.constant().value_or(0) < 0)
-      fail(at, "a TMA store cannot start at the negative position {} of {}", axis.start, global);
+  for (size_t dim = fusing; dim < extents.size(); ++dim) {
+    const TensorMap::Dimension& dimension = map.dimensions.emplace_back(extents[dim].dimension);
+    check_extent(dimension.extent, format("dimension {} of '{}'", dimension.source, global.name), at);
   }
 
   BoxedCopy copy{tensor_map(map)};
   shared.swizzle = 0;  // The hardware applies it.
+  const int per_unit = std::max(1, 8 / global.type.bits());
   for (Shape corner(shape.size()); corner[0] < shape[0];) {
-    Box& next = copy.boxes.emplace_back(Box{.shared_address = shared.address({corner.begin(), corner.end()})});
-    if (known_multiple(next.shared_address) % 128 != 0)
-      fail(at, "TMA needs each box aligned to 128 bytes, but the box {} at {} of {} is not known to be", box, corner,
-           shared);
-    for (size_t index = axes.size(); index-- > 0;) {
-      const Value position = axes[index].start + (index < squeezed ? 0 : corner[index - squeezed]);
-      next.coordinates.emplace_back(
-          (index + 1 == axes.size() ? in_bytes(position, global, "start") : position).to(i32));
+    const Shape place(corner.begin() + squeezed, corner.end());
+    Box& next = copy.boxes.emplace_back(Box{.shared_address = shared.address({place.begin(), place.end()})});
+    if (direction != Direction::prefetch && known_multiple(next.shared_address) % 128 != 0) {
+      fail(at, "TMA needs each box aligned to 128 bytes, but the box {} at {} of {} is not known to be",
+           Shape(box.begin() + squeezed, box.end()), place, shared);
     }
+    for (size_t dim = shape.size(); dim-- > fusing;) {
+      const int64_t offset = dim + 1 == shape.size() ? corner[dim] / per_unit : corner[dim];
+      next.coordinates.emplace_back(coordinate(extents[dim].start + offset));
+    }
+    if (fused) next.coordinates.emplace_back(fused->position(corner).to(i32));
     size_t dim = shape.size() - 1;
     for (; (corner[dim] += box[dim]) == shape[dim] && dim > 0; --dim) corner[dim] = 0;
   }

@@ -17,8 +17,19 @@ struct BoxedCopy {
   std::vector<Box> boxes;
 };
 
+enum class Direction : uint8_t { load, store, prefetch };
+
 /// The descriptor and this block's boxes for a copy. Throws, at the user's line, if TMA cannot do it.
-BoxedCopy cut_into_boxes(View global, View shared, const TmaOptions& options, bool stores, SourceLine at);
+BoxedCopy cut_into_boxes(View global, View shared, const TmaOptions& options, Direction direction, SourceLine at);
+
+/// Throws unless the views are in the right memories, of one type and rank, and a store's may be written.
+void check_sides(const View& global, const View& shared, bool stores, SourceLine at);
+/// Refuses a constant now, and a host value at launch, unless `factor` divides it. The simulator checks the rest.
+void require_multiple(const Operand& value, int64_t factor, const std::string& what);
+/// Elements narrower than a byte, counted in the bytes that they travel as. Wider ones stay as they are.
+Value in_bytes(const Operand& elements, const View& global, const char* what);
+/// The same view, with the launch's check that its address and outer strides are multiples of 16 bytes.
+View aligned_as_for_tma(View global);
 
 /// The blocks that differ from this one along `axes` alone: how many, and a bit for the rank of each.
 int group_size(ClusterAxes axes);

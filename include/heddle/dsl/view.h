@@ -26,6 +26,7 @@ struct Slice {
   template <class T>
     requires std::convertible_to<const T&, Operand>
   Slice(const T& position, SourceLine at = {}) : kind(Kind::position), start(position, at), size(1) {}
+  Slice(const Operand& position) : kind(Kind::position), start(position), size(1) {}
 
   /// The part `inner` of this range.
   Slice operator()(const Slice& inner) const;
@@ -55,6 +56,9 @@ struct Axis {
   /// Its number in the declaration, for messages.
   int source = 0;
 };
+
+/// What `View::tiled` does with a partial last tile: refuse it, or leave it out.
+enum class Rounding : uint8_t { none, down };
 
 struct AccessOptions {
   /// Threads where this is false touch nothing.
@@ -99,6 +103,9 @@ struct View {
   View permuted(const std::vector<int>& order, SourceLine at = {}) const;
   /// The last two dimensions swapped.
   View transposed(SourceLine at = {}) const;
+  /// The last dimensions cut into tiles, with all the counts before the tile's own dimensions: [3, 256, 64] by
+  /// [64, 32] gives [3, 4, 2, 64, 32]. A tensor shorter than a tile is one tile, which clips.
+  View tiled(const Shape& tile, Rounding rounding = Rounding::none, SourceLine at = {}) const;
   /// The same view without clipping, for accesses known to be inside.
   View unchecked() const;
 

@@ -28,6 +28,8 @@ struct TmaOptions {
   Eviction eviction = Eviction::normal;
   /// L2 fetches this many bytes around each access: 0, 64, 128 or 256.
   int l2_promotion = 128;
+  /// An issuer where this is false neither copies nor arrives. A store's group is closed all the same.
+  Operand when = true;
 };
 
 /// The bytes that a copy into `shared` makes its barrier wait for.
@@ -38,6 +40,17 @@ void tma_load(const View& from, const View& to, const Barrier& barrier, const Tm
               SourceLine at = {});
 /// Starts a copy from shared to global memory. What threads wrote needs `fence_async_proxy` and a barrier first.
 void tma_store(const View& from, const View& to, const TmaOptions& options = {}, SourceLine at = {});
+
+/// Brings a view into L2, with nothing to wait for. Given the buffer of a later `tma_load`, which it does not touch,
+/// it shares that load's descriptor. With `multicast`, each block fetches its own part.
+void tma_prefetch(const View& from, const std::optional<View>& like = {}, const TmaOptions& options = {},
+                  SourceLine at = {});
+
+/// `tma_load` and `tma_store` for one dense run of bytes, with no descriptor, swizzle, multicast or clipping. Addresses
+/// and size are multiples of 16 bytes. The global view's first size may be set at run time, up to the shared view's.
+void bulk_load(const View& from, const View& to, const Barrier& barrier, const TmaOptions& options = {},
+               SourceLine at = {});
+void bulk_store(const View& from, const View& to, const TmaOptions& options = {}, SourceLine at = {});
 
 /// Groups of stores belong to the thread that issued them, so it must be among those that call these.
 void commit_stores(SourceLine at = {});

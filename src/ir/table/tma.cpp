@@ -50,10 +50,40 @@ Instruction tensor_store(const Attributes& a) {
               with_coordinates({i64, i32}, a.at(0)));
 }
 
+// {rank, Eviction}: map, coordinates...
+Instruction tensor_prefetch(const Attributes& a) {
+  return bulk(with_policy(format("cp.async.bulk.prefetch.tensor.{}.L2.global.tile{} [$0, {}]", rank_word(a.at(0)),
+                                 policy_word(a.at(1)), operand_list(1, a.at(0))),
+                          a.at(1)),
+              with_coordinates({i64}, a.at(0)));
+}
+
+/// "add.noftz.f16", "xor.b64".
+std::string reduction_words(int64_t code, DType type) {
+  const auto combine = static_cast<Combine>(code);
+  const bool adds = combine == Combine::add;
+  if (type.is_float()) return format("{}{}.{}", combine_word(code), adds && type.bits() == 16 ? ".noftz" : "", type);
+  const bool compares = combine == Combine::min || combine == Combine::max;
+  const bool bitwise = combine >= Combine::bit_and && combine <= Combine::bit_xor;
+  return format("{}.{}{}", combine_word(code), bitwise ? "b" : (compares && type.is_signed() ? "s" : "u"), type.bits());
+}
+
+// {Combine, DType, Eviction}: destination, source, bytes
+Instruction linear_store(const Attributes& a) {
+  const bool reduces = static_cast<Combine>(a.at(0)) != Combine::none;
+  return bulk(
+      with_policy(format("cp{}.async.bulk.global.shared::cta.bulk_group{}{} [$0], [$1], $2", reduces ? ".reduce" : "",
+                         policy_word(a.at(2)), reduces ? "." + reduction_words(a.at(0), type_of(a.at(1))) : ""),
+                  a.at(2)),
+      {i64, i32, i32});
+}
+
 std::vector<Family> tma_families() {
   return {
       {"tma.load", tensor_load},
       {"tma.store", tensor_store},
+      {"tma.prefetch", tensor_prefetch},
+      {"bulk.store", linear_store},
       // map
       {"tma.prefetch_map", [](const Attributes&) { return bulk("prefetch.tensormap [$0];", {i64}); }},
       // {Eviction}: destination, source, bytes, barrier

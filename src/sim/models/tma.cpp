@@ -119,6 +119,26 @@ void tensor_load(Step& step) {
   }
 }
 
+/// The group that a store joins. Its block must outlive the group's reading.
+Stamp open_group(Step& step) {
+  Thread& thread = step.thread();
+  const Stamp group{thread.block->id, thread.bulk_groups + 1, thread.index, Track::bulk_read};
+  visit(step.engine, step.block(), thread.deed(group));
+  return group;
+}
+
+void touch_stored(Step& step, const Stamp& group, Combine combine, Place from, Place to, size_t bytes) {
+  const Thread& thread = step.thread();
+  touch(step.engine, step.threads, {.deed = thread.deed(group), .async_proxy = true}, from, bytes);
+  touch(step.engine, step.threads,
+        {.deed = thread.deed(group.on(Track::bulk_write)),
+         .writes = true,
+         .async_proxy = true,
+         .atomic = combine != Combine::none,
+         .scope = Scope::system},
+        to, bytes);
+}
+
 // {rank, Combine}: map, source, coordinates...
 void tensor_store(Step& step) {
   Engine& engine = step.engine;
@@ -126,19 +146,10 @@ void tensor_store(Step& step) {
   const Box box = read_box(step, 2, true).first;
   const auto combine = step.attribute<Combine>(1);
   const Place image = locate(engine, thread, {Space::shared, step.operand(1), box.bytes, 128, step.site.op->buffer});
-  const Stamp group{thread.block->id, thread.bulk_groups + 1, thread.index, Track::bulk_read};
-  visit(engine, step.block(), thread.deed(group));
+  const Stamp group = open_group(step);
   // The hardware clips stores in whole pieces.
   box.for_each_piece(image.offset(), [&](uint32_t offset, uint8_t* destination, size_t inside) {
-    if (inside == 0) return;
-    touch(engine, step.threads, {.deed = thread.deed(group), .async_proxy = true}, shared_at(step.block(), offset), 16);
-    touch(engine, step.threads,
-          {.deed = thread.deed(group.on(Track::bulk_write)),
-           .writes = true,
-           .async_proxy = true,
-           .atomic = combine != Combine::none,
-           .scope = Scope::system},
-          {destination}, 16);
+    if (inside != 0) touch_stored(step, group, combine, shared_at(step.block(), offset), {destination}, 16);
   });
   const auto read = [&engine, box, combine, image]() -> std::function<void()> {
     std::vector<std::pair<uint8_t*, std::array<uint8_t, 16>>> pieces;
@@ -155,13 +166,41 @@ void tensor_store(Step& step) {
   thread.bulk_stores.push_back({.deed = thread.deed(group), .read = read});
 }
 
-// destination, source, bytes, barrier
-void bulk_load(Step& step) {
-  Thread& thread = step.thread();
-  const size_t bytes = step.operand(2);
+// {rank}: map, coordinates...
+void tensor_prefetch(Step& step) { read_box(step, 1, false); }
+
+size_t linear_bytes(const Step& step) {
+  const size_t bytes = static_cast<uint32_t>(step.operand(2));
   if (bytes % 16 != 0)
     fault(step, Finding::Kind::misaligned, "", format("a bulk copy of {} bytes: it must be a multiple of 16", bytes),
           "round the size");
+  return bytes;
+}
+
+// {Combine, DType}: destination, source, bytes
+void bulk_store(Step& step) {
+  Engine& engine = step.engine;
+  Thread& thread = step.thread();
+  const size_t bytes = linear_bytes(step);
+  const auto combine = step.attribute<Combine>(0);
+  const DType type{step.attribute<DType::Code>(1)};
+  const Place to = locate(engine, thread, {Space::global, step.operand(0), bytes, 16});
+  const Place from = locate(engine, thread, {Space::shared, step.operand(1), bytes, 16, step.site.op->buffer});
+  const Stamp group = open_group(step);
+  touch_stored(step, group, combine, from, to, bytes);
+  const auto read = [&engine, from, to, bytes, combine, type]() -> std::function<void()> {
+    return [&engine, values = std::vector<uint8_t>(from.data, from.data + bytes), to, combine, type] {
+      combine_into(to.data, values, combine, type);
+      engine.note_progress();
+    };
+  };
+  thread.bulk_stores.push_back({.deed = thread.deed(group), .read = read});
+}
+
+// destination, source, bytes, barrier
+void bulk_load(Step& step) {
+  Thread& thread = step.thread();
+  const size_t bytes = linear_bytes(step);
   const Place to = locate(step.engine, thread, {Space::cluster, step.operand(0), bytes, 16, step.site.op->buffer});
   const Place from = locate(step.engine, thread, {Space::global, step.operand(1), bytes, 16});
   MBarrier& barrier = find_barrier(step.engine, thread, Space::cluster, step.operand(3));
@@ -193,7 +232,9 @@ Models tma_models() {
       {"tma.load", tensor_load},
       {"tma.store", tensor_store},
       {"tma.prefetch_map", [](Step&) {}},
+      {"tma.prefetch", tensor_prefetch},
       {"bulk.load", bulk_load},
+      {"bulk.store", bulk_store},
       {"bulk.commit", [](Step& step) { ++step.thread().bulk_groups; }},
       {"bulk.wait", bulk_wait},
   };

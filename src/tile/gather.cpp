@@ -1,0 +1,110 @@
+// Hopper has no instruction for several rows, so each row is a copy of its own.
+
+#include "heddle/tile/gather.h"
+
+#include <algorithm>
+
+#include "runtime/support.h"
+#include "src/tile/boxes.h"
+
+namespace heddle {
+
+using namespace detail;
+
+namespace {
+
+/// Checks a gather or a scatter, and returns the threads that share it.
+int sharing_threads(const View& global, const Rows& rows, const View& shared, const TmaOptions& options, bool stores,
+                    SourceLine at) {
+  check_sides(global, shared, stores, at);
+  if (!rows || shared.rank() < 2)
+    fail(at, "a gather or a scatter needs a list of rows and two dimensions or more, but got {}", shared);
+  if (options.multicast != ClusterAxes::none) fail(at, "a gather or a scatter cannot be multicast");
+  if (!stores && options.combine != Combine::none) fail(at, "only a store can combine with what is there");
+  if (options.issuer == Issuer::caller) return 1;
+  const int threads = std::min(role_threads(), kWarpgroupThreads);
+  if (role_threads() % threads != 0 || threads % kWarpThreads != 0)
+    fail(at, "a gather or a scatter needs whole warpgroups, or fewer whole warps, but got {} threads", role_threads());
+  return threads;
+}
+
+bool rows_suit_tma(const View& shared) {
+  const Axis& rows = shared.axis(0);
+  return known_multiple(rows.stride) * shared.type.bits() % 1024 == 0;
+}
+
+/// One row of a tensor. A row outside the view becomes the one past the tensor's end, where loads and stores both clip.
+View row_of(View global, const Value& row) {
+  Axis& axis = *std::ranges::find(global.axes, false, &Axis::squeezed);
+  const Value position = row.to(row.type() == i32 ? i32 : i64);
+  const Value limit = axis.end ? min(axis.size, *axis.end - axis.start) : axis.size.value();
+  const Value inside = (position >= 0) & (position < limit) & (axis.start + position >= 0);
+  axis.start = select(inside, axis.start + position, axis.extent);
+  axis.size = 1;
+  axis.end.reset();
+  axis.whole = false;
+  axis.squeezed = true;
+  return global;
+}
+
+/// Calls `body` with each of this thread's rows. A warp issues one copy at a time, so rows go round the warps first.
+void for_own_rows(int64_t count, int threads, const Operand& when, const std::function<void(Value)>& body) {
+  const int warps = threads / kWarpThreads;
+  const Value first = threads == 1 ? constant(i32, 0) : lane_index() * warps + warp_in_role() % warps;
+  for_(first, select(when, count, 0), threads, body);
+}
+
+TmaOptions for_one_row(TmaOptions options) {
+  options.issuer = Issuer::caller;
+  options.arrive = false;
+  options.when = true;
+  return options;
+}
+
+Mask everything_when(const Operand& when) {
+  return {.holds = [when](const Index&) { return when.as(boolean, "the condition of a copy"); }};
+}
+
+}  // namespace
+
+void tma_gather(const View& from, const Rows& rows, const View& to, const Barrier& barrier, const TmaOptions& options,
+                SourceLine at) {
+  const CallSite site(at);
+  const int threads = sharing_threads(from, rows, to, options, false, site.line());
+  const Value arrives = threads == 1 ? options.when.value() : elect_one_of(threads) & options.when;
+  if (rows_suit_tma(to)) {
+    if (options.arrive) if_(arrives, [&] { barrier.arrive_expecting(copy_bytes(to)); });
+    return for_own_rows(to.shape()[0], threads, options.when,
+                        [&](Value row) { tma_load(row_of(from, rows(row)), to[row], barrier, for_one_row(options)); });
+  }
+  if (!options.arrive) {
+    fail(site.line(),
+         "the rows of {} do not each start on 128 bytes, so threads gather them and count no bytes; "
+         "leave `arrive` on, or use copy_async",
+         to);
+  }
+  copy_async(aligned_as_for_tma(from), to,
+             {.threads = threads, .where = everything_when(options.when), .from_rows = rows});
+  commit_copies();
+  wait_copies(0);
+  fence_async_proxy();
+  if (threads > 1) threads == role_threads() ? sync_role() : sync_warpgroup();
+  if_(arrives, [&] { barrier.arrive(); });
+}
+
+void tma_scatter(const View& from, const View& to, const Rows& rows, const TmaOptions& options, SourceLine at) {
+  const CallSite site(at);
+  const int threads = sharing_threads(to, rows, from, options, true, site.line());
+  if (rows_suit_tma(from)) {
+    for_own_rows(from.shape()[0], threads, options.when,
+                 [&](Value row) { tma_store(from[row], row_of(to, rows(row)), for_one_row(options)); });
+  } else {
+    if (options.combine != Combine::none)
+      fail(site.line(), "a reducing scatter needs each row of {} to start on 128 bytes", from);
+    copy(from, aligned_as_for_tma(to), {.threads = threads, .where = everything_when(options.when), .to_rows = rows});
+    fence_async_proxy();  // A TMA load may refill the tile next.
+  }
+  if (options.arrive) commit_stores();
+}
+
+}  // namespace heddle
