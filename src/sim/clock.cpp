@@ -75,4 +75,11 @@ void Clock::join_track(const Clock& other, Track from, Track to) {
   }
 }
 
+void Clock::join_without_writes(const Clock& other) {
+  for (const Row& row : *other.rows_) {
+    const auto block = static_cast<uint32_t>(row.key >> 8);
+    join_row(row.key == key_of(block, Track::thread) ? key_of(block, Track::executed) : row.key, row.epochs);
+  }
+}
+
 }  // namespace heddle::sim

@@ -14,6 +14,8 @@ namespace heddle::sim {
 enum class Track : uint8_t {
   /// By thread: stretches of its ordinary accesses, each ended by a release or a fence.
   thread,
+  /// By thread: the stretches that are known to have run, though their writes are not published.
+  executed,
   /// By thread: its bulk groups that have read their sources; those that are complete; its landed cp.async batches.
   bulk_read,
   bulk_write,
@@ -27,6 +29,8 @@ enum class Track : uint8_t {
   /// By warp: the instructions that its lanes have executed together; its retired wgmma groups.
   warp_step,
   wgmma,
+  /// No clock has this one: it stands for `wgmma` in each of the four warps from the index on.
+  wgmma_of_four,
   /// By mbarrier: its finished phases, and how many of those precede a proxy fence.
   barrier,
   fenced_barrier,
@@ -91,10 +95,16 @@ class Clock {
  public:
   uint32_t at(const Stamp& place) const;
   bool reached(const Stamp& stamp) const { return at(stamp) >= stamp.epoch; }
+  /// Whether the stamp's time has passed, even if what was written then is not published.
+  bool passed(const Stamp& stamp) const {
+    return reached(stamp) || (stamp.track == Track::thread && reached(stamp.on(Track::executed)));
+  }
   void raise(const Stamp& stamp);
   void join(const Clock& other);
   /// Joins what `other` has on track `from` into this clock's track `to`.
   void join_track(const Clock& other, Track from, Track to);
+  /// Joins all of `other` but the publication of its threads' writes.
+  void join_without_writes(const Clock& other);
   /// The very same clock, not merely an equal one.
   bool operator==(const Clock&) const = default;
 

@@ -23,6 +23,7 @@ namespace {
 // A loop is taken to be endless when nothing else can run, and it has changed nothing for this long. A pass that polls
 // costs kPollWork; any other costs 1.
 constexpr uint64_t kIdleRounds = 200, kIdleWork = uint64_t{1} << 26, kPollWork = 64, kPassesPerTurn = 1024;
+constexpr uint64_t kRoundsPerStart = 1024;
 
 /// How many launches may still be running when the dependent launch `run` starts.
 uint64_t count_overlapped(const std::vector<Run>& runs, const Run& run) {
@@ -170,6 +171,8 @@ void Engine::schedule() {
     if (complete_transfer(true)) continue;
     if (std::exchange(progressed_, false)) {
       idle_rounds_ = idle_work_ = 0;
+      // A spin that writes looks like work, and may be waiting for a block that has not started.
+      if (!loopers_.empty() && ++busy_rounds_ % kRoundsPerStart == 0) start_cluster();
       if (resume_loopers()) continue;
     }
     if (start_cluster()) continue;
@@ -207,7 +210,8 @@ void Engine::execute(Thread& thread, const Site& site) {
   Rendezvous& meeting =
       kind == Group::warp ? block.warps[thread.warp()].rendezvous : block.warpgroups[thread.index / size].rendezvous;
   thread.state = Thread::State::gathering;
-  if (meeting.count != 0 && meeting.site != &site) abort(explain_divergence(*this, group, *meeting.site));
+  // The group has split. The stall that follows reports it, once each thread has got as far as it can.
+  if (meeting.count != 0 && meeting.site != &site) return;
   meeting.site = &site;
   if (++meeting.count < (kind == Group::warp ? group.size() : size)) return;
 

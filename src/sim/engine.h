@@ -93,6 +93,12 @@ class Engine {
   BankCounts& bank_counts;
   ClockMemo acquire_memo;
   std::array<ClockMemo, 2> fence_memos;
+  /// Stamps that threads were lately found to know. Nothing is ever forgotten, so these never go stale.
+  struct Known {
+    uint64_t askers = 0;
+    Stamp stamp;
+  };
+  std::array<Known, 64> lately_known;
   /// What release writes to each global address have published.
   std::unordered_map<const uint8_t*, Released> global_flags;
 
@@ -128,6 +134,8 @@ class Engine {
   /// Since the last progress: how often the looping threads have all run, and how many passes they have made.
   bool progressed_ = false;
   uint64_t idle_rounds_ = 0, idle_work_ = 0;
+  /// How often they have all run and made progress.
+  uint64_t busy_rounds_ = 0;
 
   std::unordered_map<uint64_t, std::unique_ptr<Page>> pages_;
   std::pair<uint64_t, Page*> last_page_{};

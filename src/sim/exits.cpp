@@ -58,7 +58,7 @@ void retire_thread(Engine& engine, Thread& thread) {
 
 void retire_block(Engine& engine, Block& block) {
   for (const Deed& visitor : block.visitors) {
-    if (!block.exited.clock.reached(visitor.stamp)) report_early_exit(engine, block, visitor);
+    if (!block.exited.clock.passed(visitor.stamp)) report_early_exit(engine, block, visitor);
   }
   for (Thread& thread : block.threads) {
     for (Thread::BulkStore& store : thread.bulk_stores) (store.write ? store.write : store.read())();

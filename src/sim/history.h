@@ -39,13 +39,14 @@ struct Touch {
 
 class Cell {
  public:
-  /// Calls `check` with each earlier access that shares bytes with `touch`, where either writes.
+  /// Calls `check` with each earlier access that shares bytes with `touch`, where either writes. The scope
+  /// `everyone` holds all threads of the machine.
   template <class Check>
-  void for_each_conflict(const Touch& touch, Check check) const {
+  void for_each_conflict(const Touch& touch, Scope everyone, Check check) const {
     for (const Touch& earlier : writes_) {
       if (earlier.mask & touch.mask) check(earlier);
     }
-    if ((touch.mask & suspects(touch)) == 0) return;
+    if ((touch.mask & suspects(touch, everyone)) == 0) return;
     for (const Touch& earlier : others_) {
       if ((earlier.mask & touch.mask) && (touch.writes || earlier.writes)) check(earlier);
     }
@@ -80,17 +81,18 @@ class Cell {
   }
 
   /// The bytes at which `others_` may hold something that races with `touch`.
-  uint16_t suspects(const Touch& touch) const {
+  uint16_t suspects(const Touch& touch, Scope everyone) const {
     if (!touch.atomic) return touch.writes ? 0xffff : atomic_writes_;
     const bool all_alike = (atomic_scopes_ & ~(1 << static_cast<int>(touch.scope))) == 0;
     const bool reaches_all =
-        others_.empty() || others_.front().deed.block == touch.deed.block || touch.scope >= Scope::gpu;
+        others_.empty() || others_.front().deed.block == touch.deed.block || touch.scope >= everyone;
     if (!all_alike || !reaches_all) return 0xffff;
     return touch.writes ? plain_reads_ : 0;
   }
 
   void replace(const Touch& write) {
     const auto erase = [&](auto& list) {
+      if (write.mask == 0xffff) return list.clear();
       for (Touch& earlier : list) earlier.mask &= ~write.mask;
       list.erase(std::remove_if(list.begin(), list.end(), [](const Touch& t) { return t.mask == 0; }), list.end());
     };
@@ -101,7 +103,7 @@ class Cell {
     writes_.push_back(write);
   }
 
-  void drop_repeats() {
+  [[gnu::noinline]] void drop_repeats() {
     std::ranges::sort(others_, [](const Touch& a, const Touch& b) {
       return std::pair(identity(a), b.deed.stamp.epoch) < std::pair(identity(b), a.deed.stamp.epoch);
     });

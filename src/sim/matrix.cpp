@@ -9,6 +9,20 @@
 
 namespace heddle::sim {
 
+namespace {
+
+/// Calls `visit(row, k)` with the first element of each 16 bytes.
+template <class Visit>
+void for_each_piece(const SharedMatrix& matrix, Visit visit) {
+  const uint32_t per_piece = 128 / matrix.type.bits();
+  const uint32_t depth = matrix.depth();
+  for (uint32_t row = 0; row < matrix.rows; row += matrix.mn_major ? per_piece : 1) {
+    for (uint32_t k = 0; k < depth; k += matrix.mn_major ? 1 : per_piece) visit(row, k);
+  }
+}
+
+}  // namespace
+
 ElementReader::ElementReader(DType type) : bits_(type.bits()) {
   if (bits_ == 32) return;
   static std::array<std::vector<float>, DType::kCount> tables;
@@ -28,28 +42,42 @@ float ElementReader::operator()(const uint8_t* elements, size_t index) const {
   return std::bit_cast<float>(word & 0xffffe000);
 }
 
-uint32_t SharedMatrix::offset_of(uint32_t row, uint32_t k) const {
+void ElementReader::read_piece(const uint8_t* piece, float* numbers, size_t step) const {
+  if (bits_ == 16) {
+    std::array<uint16_t, 8> halves{};
+    std::memcpy(halves.data(), piece, 16);
+    for (size_t index = 0; index < 8; ++index) numbers[index * step] = table_[halves[index]];
+  } else {
+    for (int index = 0; index * bits_ < 128; ++index) numbers[index * step] = (*this)(piece, index);
+  }
+}
+
+std::vector<uint32_t> SharedMatrix::pieces() const {
+  std::vector<uint32_t> offsets(size_t{rows} * 2);
+  uint32_t* next = offsets.data();
   const uint32_t size = type.bytes();
   const uint32_t line = swizzle == 0 ? 16 : swizzle;
-  // Memory is cut into blocks of 8 lines. `along` runs in bytes along a line, and `across` counts lines.
-  const uint32_t along = (mn_major ? row : k) * size;
-  const uint32_t across = mn_major ? k : row;
   const bool swapped = mn_major && swizzle == 0;
   const uint32_t next_line_part = swapped ? stride : leading;
   const uint32_t next_block = swapped ? leading : stride;
-  return swizzled(start + (along >> std::countr_zero(line)) * next_line_part + (along & (line - 1)) +
-                      across / 8 * next_block + across % 8 * line,
-                  swizzle);
+  for_each_piece(*this, [&](uint32_t row, uint32_t k) {
+    // Memory is cut into blocks of 8 lines. `along` runs in bytes along a line, and `across` counts lines.
+    const uint32_t along = (mn_major ? row : k) * size;
+    const uint32_t across = mn_major ? k : row;
+    *next++ = swizzled(start + (along >> std::countr_zero(line)) * next_line_part + (along & (line - 1)) +
+                           across / 8 * next_block + across % 8 * line,
+                       swizzle);
+  });
+  return offsets;
 }
 
 std::vector<float> SharedMatrix::read(const uint8_t* shared) const {
   const ElementReader element(type);
-  const size_t per_piece = 128 / type.bits();
-  const size_t step = mn_major ? 1 : rows;
+  const std::vector<uint32_t> offsets = pieces();
+  const uint32_t* next = offsets.data();
   std::vector<float> numbers(size_t{rows} * depth());
-  for_each_piece(0, rows, [&](uint32_t offset, uint32_t row, uint32_t k) {
-    float* first = &numbers[size_t{k} * rows + row];
-    for (size_t index = 0; index < per_piece; ++index) first[index * step] = element(shared + offset, index);
+  for_each_piece(*this, [&](uint32_t row, uint32_t k) {
+    element.read_piece(shared + *next++, &numbers[size_t{k} * rows + row], mn_major ? 1 : rows);
   });
   return numbers;
 }

@@ -21,17 +21,9 @@ struct SharedMatrix {
   uint32_t rows = 0;
 
   uint32_t depth() const { return 256 / type.bits(); }
-  uint32_t offset_of(uint32_t row, uint32_t k) const;
 
-  /// Calls `visit(offset, row, k)` for each 16 bytes of rows [first, first + count), with the first element there.
-  template <class Visit>
-  void for_each_piece(uint32_t first, uint32_t count, Visit visit) const {
-    const uint32_t per_piece = 128 / type.bits();
-    for (uint32_t row = first; row < first + count; row += mn_major ? per_piece : 1) {
-      for (uint32_t k = 0, end = depth(); k < end; k += mn_major ? 1 : per_piece) visit(offset_of(row, k), row, k);
-    }
-  }
-
+  /// The offset of each 16 bytes of it, the first rows first.
+  std::vector<uint32_t> pieces() const;
   /// The numbers, with element (row, k) at `k * rows + row`.
   std::vector<float> read(const uint8_t* shared) const;
 };
@@ -41,6 +33,8 @@ class ElementReader {
  public:
   explicit ElementReader(DType type);
   float operator()(const uint8_t* elements, size_t index) const;
+  /// Puts the elements of 16 bytes `step` numbers apart.
+  void read_piece(const uint8_t* piece, float* numbers, size_t step) const;
 
  private:
   const float* table_ = nullptr;

@@ -31,10 +31,13 @@ struct Request {
 /// Finds the bytes, or ends the simulation with a finding.
 Place locate(Engine& engine, const Thread& thread, const Request& request);
 
-/// Checks an access against the history of its bytes, and adds it. It is ordered after what any of `threads` knows.
-/// `stored` is the value of an ordinary store, which must not be in memory yet.
+/// Checks an access against the history of its bytes, and adds it. It is ordered after what some lane knows in each
+/// warp of `threads`. `stored` is the value of an ordinary store, which must not be in memory yet.
 void touch(Engine& engine, std::span<const Thread> threads, Touch touch, Place place, size_t bytes,
            const uint8_t* stored = nullptr);
+/// The same for the 16 bytes at each of `offsets` in a block's shared memory.
+void touch_pieces(Engine& engine, std::span<const Thread> threads, Touch touch, Block& block,
+                  std::span<const uint32_t> offsets);
 
 /// Notes that `target` must not exit before `deed` is over, and reports it if it has.
 void visit(Engine& engine, Block& target, const Deed& deed);

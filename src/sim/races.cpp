@@ -50,7 +50,8 @@ std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& la
                   wait);
   }
   switch (earlier.deed.stamp.track) {
-    case Track::wgmma: return "call wgmma_wait for that MMA, in every warp, before the memory is released";
+    case Track::wgmma:
+    case Track::wgmma_of_four: return "call wgmma_wait for that MMA, in every warp, before the memory is released";
     case Track::bulk_read:
       return "the thread that issued the store must commit it and wait for that very group, then sync with the writers";
     case Track::bulk_write:
@@ -59,6 +60,8 @@ std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& la
     default: break;
   }
   if (earlier.atomic && later.atomic) return "give both atomics a scope that holds both threads";
+  if (witness.clock.passed(earlier.deed.stamp))
+    return "an arrive at another block's barrier publishes writes only if both sides use with_scope(Scope::cluster)";
   return earlier.deed.block == later.deed.block
              ? "put a barrier between them: sync_warp, sync_warpgroup, sync_block or an mbarrier"
              : "order them with sync_cluster, an mbarrier, or a release store and an acquire load";
@@ -67,22 +70,89 @@ std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& la
 class Checker {
  public:
   Checker(Engine& engine, std::span<const Thread> threads, const Touch& touch, const uint8_t* stored)
-      : engine_(engine), threads_(threads), run_(*threads[0].block->run), touch_(touch), stored_(stored) {}
+      : engine_(engine),
+        threads_(threads),
+        run_(*threads[0].block->run),
+        touch_(touch),
+        stored_(stored),
+        askers_(uint64_t{threads[0].block->id} << 32 | uint64_t{threads[0].index} << 16 | threads.size()),
+        everyone_(engine.options.devices > 1 ? Scope::system : Scope::gpu) {}
 
-  /// `cell` is where the 16 bytes start, and `first` where the access does.
-  void check(const Touch& earlier, Place cell, const uint8_t* first) {
-    const Stamp& stamp = earlier.deed.stamp;
-    if (!run_.owns(stamp.block) && follows(engine_.run_of(stamp.block))) return;
-    const Place place = cell + std::countr_zero<unsigned>(earlier.mask & touch_.mask);
-    if (earlier.atomic && touch_.atomic && within_scope(earlier)) return;
-    if (touch_.async_proxy && !earlier.async_proxy) {
-      const Track fenced =
-          stamp.track == Track::copy ? Track::fenced_copy : (cell.block ? Track::fenced_shared : Track::fenced_global);
-      if (known(stamp.on(stamp.track == Track::barrier ? Track::fenced_barrier : fenced))) return;
-      if (known(stamp)) return report_unfenced(earlier, place);
-    } else if (known(stamp) || is_same_store(earlier, cell, first)) {
-      return;
+  /// Checks the access to the bytes `mask` of a cell, and adds it. `start` is where the cell's 16 bytes start, and
+  /// `first` where the whole access does.
+  void enter(Cell& cell, uint16_t mask, Place start, const uint8_t* first) {
+    touch_.mask = mask;
+    cell.for_each_conflict(touch_, everyone_, [&](const Touch& earlier) {
+      if (!is_ordered(earlier, start.block != nullptr)) judge(earlier, start, first);
+    });
+    const unsigned unwritten =
+        start.block && (!touch_.writes || (touch_.atomic && !stored_)) ? mask & ~cell.written() : 0;
+    if (unwritten != 0 && !engine_.has_suspicion()) suspect_unwritten(start + std::countr_zero(unwritten));
+    cell.add(touch_);
+  }
+
+  /// The access reaches the shared memory of another block, which must have started and must not exit.
+  [[gnu::noinline]] void visit_remote(Place place) const {
+    if (threads_[0].cluster_waits == 0 && touch_.deed.stamp.track != Track::barrier) {
+      engine_.report({.kind = Kind::race,
+                      .object = name(place),
+                      .message = format("the block of rank {} may not have started when another reaches its {}",
+                                        place.block->rank, name(place)),
+                      .parties = {engine_.party(touch_.deed, action_of(engine_, touch_))},
+                      .fix = "call sync_cluster before the first access to another block"});
     }
+    visit(engine_, *place.block, touch_.deed);
+  }
+
+ private:
+  bool is_ordered(const Touch& earlier, bool is_shared) const {
+    const Stamp& stamp = earlier.deed.stamp;
+    if (stamp.block != threads_[0].block->id && is_of_earlier_launch(stamp)) return true;
+    if (earlier.atomic && touch_.atomic && within_scope(earlier)) return true;
+    if (!touch_.async_proxy || earlier.async_proxy) return happened_before(earlier);
+    if (stamp.track == Track::barrier) return known(stamp.on(Track::fenced_barrier));
+    if (stamp.track == Track::copy) return known(is_shared ? stamp.on(Track::fenced_copy) : stamp);
+    return known(stamp.on(is_shared ? Track::fenced_shared : Track::fenced_global));
+  }
+
+  bool happened_before(const Touch& earlier) const {
+    const Stamp& stamp = earlier.deed.stamp;
+    return known(stamp) || (!earlier.writes && stamp.track == Track::thread && known(stamp.on(Track::executed)));
+  }
+
+  bool known(const Stamp& stamp) const {
+    Engine::Known& lately =
+        engine_.lately_known[(stamp.index + stamp.block * 9 + static_cast<size_t>(stamp.track) * 19) % 64];
+    if (lately.askers == askers_ && lately.stamp.same_place(stamp) && lately.stamp.epoch >= stamp.epoch) return true;
+    if (!look_up(stamp)) return false;
+    lately = {askers_, stamp};
+    return true;
+  }
+
+  [[gnu::noinline]] bool look_up(const Stamp& stamp) const {
+    if (stamp.track == Track::wgmma_of_four) return first_unretired(stamp) == 4;
+    for (size_t first = 0; first < threads_.size(); first += 32) {
+      const std::span<const Thread> lanes = threads_.subspan(first, std::min<size_t>(32, threads_.size() - first));
+      if (std::ranges::none_of(lanes, [&](const Thread& lane) { return lane.knows(stamp); })) return false;
+    }
+    return true;
+  }
+
+  /// The first of a wgmma's four warps that is not known to have waited for it; 4 if all have.
+  int first_unretired(const Stamp& stamp) const {
+    int warp = 0;
+    while (warp < 4 && look_up({stamp.block, stamp.epoch, static_cast<uint16_t>(stamp.index + warp), Track::wgmma}))
+      ++warp;
+    return warp;
+  }
+
+  /// Reports an access that is not ordered before this one, unless it is harmless.
+  [[gnu::noinline]] void judge(Touch earlier, Place cell, const uint8_t* first) const {
+    const Place place = cell + std::countr_zero<unsigned>(earlier.mask & touch_.mask);
+    if (happened_before(earlier)) return report_unfenced(earlier, place);
+    if (is_same_store(earlier, cell, first)) return;
+    if (earlier.deed.stamp.track == Track::wgmma_of_four)
+      earlier.deed.thread += 32 * first_unretired(earlier.deed.stamp);
     const std::string object = name(place);
     engine_.report({.kind = Kind::race,
                     .object = object,
@@ -91,7 +161,7 @@ class Checker {
                     .fix = race_fix(engine_, earlier, touch_, threads_[0])});
   }
 
-  void suspect_unwritten(Place place) const {
+  [[gnu::noinline]] void suspect_unwritten(Place place) const {
     const std::string object = name(place);
     engine_.suspect({.kind = Kind::uninitialized,
                      .object = object,
@@ -100,12 +170,9 @@ class Checker {
                      .fix = "write it first, or keep the read to what was written"});
   }
 
- private:
-  bool known(const Stamp& stamp) const {
-    return std::ranges::any_of(threads_, [&](const Thread& thread) { return thread.knows(stamp); });
-  }
-
-  bool follows(const Run& other) const {
+  bool is_of_earlier_launch(const Stamp& stamp) const {
+    if (run_.owns(stamp.block)) return false;
+    const Run& other = engine_.run_of(stamp.block);
     return run_.follows(other) && (!run_.overlaps(other) || known(run_.previous_end()));
   }
 
@@ -159,30 +226,36 @@ class Checker {
   Engine& engine_;
   std::span<const Thread> threads_;
   const Run& run_;
-  const Touch& touch_;
+  Touch touch_;
   const uint8_t* stored_;
+  uint64_t askers_;
+  Scope everyone_;
 };
 
 }  // namespace
 
-void touch(Engine& engine, std::span<const Thread> threads, Touch touch, Place place, size_t bytes,
-           const uint8_t* stored) {
+[[gnu::flatten]] void touch(Engine& engine, std::span<const Thread> threads, Touch touch, Place place, size_t bytes,
+                            const uint8_t* stored) {
   if (!engine.checks || !place.tracked) return;
-  if (place.block && place.block != threads[0].block) visit(engine, *place.block, touch.deed);
   Checker checker(engine, threads, touch, stored);
+  if (place.block && place.block != threads[0].block) checker.visit_remote(place);
   const uint64_t start = place.block ? place.offset() : reinterpret_cast<uint64_t>(place.data);
   for (uint64_t address = start / kCellBytes * kCellBytes; address < start + bytes; address += kCellBytes) {
     const uint64_t from = std::max(start, address) - address;
     const uint64_t to = std::min<uint64_t>(start + bytes - address, kCellBytes);
-    touch.mask = static_cast<uint16_t>((1U << to) - (1U << from));
-    Cell& cell = place.block ? place.block->history[address / kCellBytes] : engine.global_cell(address);
-    const Place here{place.data + static_cast<int64_t>(address - start), place.block};
-    cell.for_each_conflict(touch, [&](const Touch& earlier) { checker.check(earlier, here, place.data); });
-    const unsigned unwritten =
-        place.block && (!touch.writes || (touch.atomic && !stored)) ? touch.mask & ~cell.written() : 0;
-    if (unwritten != 0 && !engine.has_suspicion()) checker.suspect_unwritten(here + std::countr_zero(unwritten));
-    cell.add(touch);
+    checker.enter(place.block ? place.block->history[address / kCellBytes] : engine.global_cell(address),
+                  static_cast<uint16_t>((1U << to) - (1U << from)),
+                  {place.data + static_cast<int64_t>(address - start), place.block}, place.data);
   }
+}
+
+[[gnu::flatten]] void touch_pieces(Engine& engine, std::span<const Thread> threads, Touch touch, Block& block,
+                                   std::span<const uint32_t> offsets) {
+  if (!engine.checks || offsets.empty()) return;
+  Checker checker(engine, threads, touch, nullptr);
+  if (&block != threads[0].block) checker.visit_remote({&block.shared[offsets[0]], &block});
+  for (const uint32_t offset : offsets)
+    checker.enter(block.history[offset / kCellBytes], 0xffff, {&block.shared[offset], &block}, nullptr);
 }
 
 }  // namespace heddle::sim

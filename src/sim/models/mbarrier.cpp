@@ -26,7 +26,7 @@ constexpr int64_t kMaxCount = (1 << 20) - 1;
 void check_lapping(Engine& engine, MBarrier& barrier, const Deed& last) {
   for (const auto& [wait, next_step] : std::exchange(barrier.passed, {})) {
     const Stamp step{wait.block, next_step, static_cast<uint16_t>(wait.thread / 32), Track::warp_step};
-    if (barrier.causes.clock.reached(wait.stamp) || barrier.causes.clock.reached(step)) continue;
+    if (barrier.causes.clock.passed(wait.stamp) || barrier.causes.clock.reached(step)) continue;
     engine.report(
         {.kind = Kind::barrier_phase,
          .object = name_of(barrier),
@@ -69,7 +69,7 @@ void advance(Engine& engine, MBarrier& barrier, const Deed& last) {
 bool knows_phases(const Thread& thread, const MBarrier& barrier, uint32_t phases) {
   if (thread.knows({barrier.block->id, phases, barrier.number, Track::barrier})) return true;
   return phases == barrier.phases && !barrier.earlier_had_copies &&
-         std::ranges::all_of(barrier.earlier_arrivers, [&](const Deed& arrive) { return thread.knows(arrive.stamp); });
+         std::ranges::all_of(barrier.earlier_arrivers, [&](const Deed& arrive) { return thread.knows(arrive.stamp) || thread.clock.passed(arrive.stamp); });
 }
 
 /// An arrive or a copy that may come while the phase before is open would count there.
@@ -126,7 +126,15 @@ void arrive(Step& step, bool expects) {
   if (expects) expect_bytes(step, barrier);
   const Deed deed = thread.deed();
   thread.publish(barrier.causes);
-  thread.release(barrier.released);
+  if (barrier.block == thread.block || step.attribute<Scope>(1) >= Scope::cluster) {
+    thread.release(barrier.released);
+  } else {
+    // Its scope leaves the waiters out. Its reads are over all the same, which is all that freeing a stage needs.
+    Released known;
+    thread.release(known);
+    barrier.released.clock.join_without_writes(known.clock);
+    if (thread.fenced_scope >= Scope::cluster) barrier.released.clock.join(thread.fenced);
+  }
   count_arrival(step.engine, barrier, deed);
 }
 

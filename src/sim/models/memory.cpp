@@ -21,7 +21,14 @@ Released& flag_at(const Step& step, Place place) {
   return (place.block ? place.block->flags : step.engine.global_flags)[place.data];
 }
 
-/// The reading half of an ordered access.
+/// A scope wider than the threads that can reach a place asks no more of a fence than theirs does.
+Scope needed_scope(Place place, Scope scope) {
+  if (!place.block) return scope;
+  return std::min(scope, place.block->cluster->blocks.size() > 1 ? Scope::cluster : Scope::block);
+}
+
+/// The reading half of an ordered access. It comes after the access's own check, since what it acquires cannot excuse
+/// a scope that is too narrow.
 void observe(const Step& step, Place place, Order order, Scope scope) {
   Thread& thread = step.thread();
   thread.polled = true;
@@ -29,7 +36,7 @@ void observe(const Step& step, Place place, Order order, Scope scope) {
   const Clock& published = flag_at(step, place).clock;
   if (order == Order::acquire || order == Order::acq_rel) return thread.acquire(published);
   thread.observed.join(published);
-  thread.observed_scope = std::max(thread.observed_scope, scope);
+  thread.observed_scope = std::max(thread.observed_scope, needed_scope(place, scope));
 }
 
 /// The writing half. A read-modify-write passes on what earlier releases left there; a plain store does not.
@@ -39,7 +46,7 @@ void announce(const Step& step, Place place, Order order, Scope scope, bool cont
   Released& flag = flag_at(step, place);
   if (!continues) flag = {};
   if (order >= Order::release) return thread.release(flag);
-  if (thread.fenced_scope >= scope) flag.clock.join(thread.fenced);
+  if (thread.fenced_scope >= needed_scope(place, scope)) flag.clock.join(thread.fenced);
 }
 
 void write(Engine& engine, Place place, const void* value, size_t bytes) {
@@ -58,9 +65,9 @@ void load(Step& step) {
     thread.out[index] = 0;
     std::memcpy(&thread.out[index], place.data + index * 4, bytes / count);
   }
-  if (order != Order::weak) observe(step, place, order, step.attribute<Scope>(3));
   touch(step.engine, step.threads,
         {.deed = thread.deed(), .atomic = order != Order::weak, .scope = step.attribute<Scope>(3)}, place, bytes);
+  if (order != Order::weak) observe(step, place, order, step.attribute<Scope>(3));
 }
 
 void store(Step& step) {
@@ -89,9 +96,9 @@ void atomic(Step& step) {
   const Place place = locate_operand(step, thread, step.attribute<Space>(0), type.bytes());
   uint64_t old = 0;
   std::memcpy(&old, place.data, type.bytes());
-  observe(step, place, order, scope);
   touch(step.engine, step.threads, {.deed = thread.deed(), .writes = true, .atomic = true, .scope = scope}, place,
         type.bytes());
+  observe(step, place, order, scope);
   thread.out[0] = old;
   if (combine == Combine::compare_exchange && old != thread.in[1]) return;
   const uint64_t value =
@@ -141,6 +148,7 @@ void fence_proxy(Step& step) {
   const Track fenced = is_global ? Track::fenced_global : Track::fenced_shared;
   step.engine.fence_memos[is_global].apply(thread.clock, {}, [&](Clock& clock) {
     clock.join_track(clock, Track::thread, fenced);
+    clock.join_track(clock, Track::executed, fenced);
     if (is_global) return;
     clock.join_track(clock, Track::copy, Track::fenced_copy);
     clock.join_track(clock, Track::barrier, Track::fenced_barrier);

@@ -75,32 +75,55 @@ SharedMatrix decode_descriptor(uint64_t bits, DType type, uint32_t rows, bool mn
 /// Each warp reads its own 16 rows of A, and all of B.
 void check_reads(const Step& step, const SharedMatrix& matrix, bool is_a) {
   Block& block = step.block();
-  uint32_t last = 0;
-  matrix.for_each_piece(0, matrix.rows, [&](uint32_t offset, uint32_t, uint32_t) { last = std::max(last, offset); });
+  const std::vector<uint32_t> pieces = matrix.pieces();
+  const auto [first, last] = std::ranges::minmax(pieces);
   const uint32_t base = block.rank << kRankShift | kSharedStart;
-  const uint32_t first = std::min(last, matrix.start & ~127U);
-  locate(step.engine, step.thread(), {Space::shared, base + first, last - first + 16, 16});
-  if (!step.engine.checks) return;
+  locate(step.engine, step.thread(), {Space::shared, base + first, size_t{last} - first + 16, 16});
   const uint32_t group = warpgroup_of(step.thread()).committed + 1;
-  matrix.for_each_piece(0, matrix.rows, [&](uint32_t offset, uint32_t row, uint32_t) {
-    for (size_t warp = is_a ? row / 16 : 0, end = is_a ? warp + 1 : 4; warp < end; ++warp) {
-      const std::span<Thread> lanes = step.threads.subspan(warp * 32, 32);
-      const Stamp stamp{block.id, group, static_cast<uint16_t>(lanes[0].warp()), Track::wgmma};
-      touch(step.engine, lanes, {.deed = lanes[0].deed(stamp), .async_proxy = true}, {&block.shared[offset], &block},
-            16);
-    }
-  });
+  const size_t parts = is_a ? 4 : 1;
+  for (size_t part = 0; part < parts; ++part) {
+    const std::span<Thread> readers = step.threads.subspan(part * 32, 128 / parts);
+    const Stamp stamp{block.id, group, static_cast<uint16_t>(readers[0].warp()),
+                      is_a ? Track::wgmma : Track::wgmma_of_four};
+    touch_pieces(step.engine, readers, {.deed = readers[0].deed(stamp), .async_proxy = true}, block,
+                 std::span(pieces).subspan(part * pieces.size() / parts, pieces.size() / parts));
+  }
 }
 
-/// Adds into a thread's sums, whose slot 4j + 2h + e is row h of its two and column 2j + e of its own.
-/// `b` holds each pair of its columns twice, so that it lines up with the slots.
-[[gnu::target_clones("avx512f", "avx2", "default")]] void accumulate(float* __restrict sums, size_t count,
-                                                                     const float* upper, const float* lower,
-                                                                     const float* __restrict b, size_t depth) {
-  for (size_t k = 0; k < depth; ++k, b += count) {
-    const std::array<float, 4> a{upper[k * kRows], upper[k * kRows], lower[k * kRows], lower[k * kRows]};
-    for (size_t slot = 0; slot < count; slot += 4) {
-      for (size_t part = 0; part < 4; ++part) sums[slot + part] += a[part] * b[slot + part];
+/// A thread has up to 64 columns, which are multiplied in runs of two vectors.
+constexpr size_t kMostColumns = 64, kVector = 16, kRun = 2 * kVector;
+
+/// Adds into a thread's sums, whose slot 4j + 2h + e is row h of its two and column 2j + e of its own. `a` starts at its
+/// upper row, and `b` holds its columns, `kMostColumns` for each k.
+[[gnu::target_clones("avx512f", "avx2", "default")]] void accumulate(float* __restrict sums, size_t columns,
+                                                                     const float* a, const float* b, size_t depth) {
+  using Vector [[gnu::vector_size(kVector * sizeof(float))]] = float;
+  for (size_t first = 0; first < columns; first += kRun) {
+    Vector upper_left{};
+    Vector upper_right{};
+    Vector lower_left{};
+    Vector lower_right{};
+    for (size_t k = 0; k < depth; ++k) {
+      Vector left;
+      Vector right;
+      std::memcpy(&left, b + k * kMostColumns + first, sizeof left);
+      std::memcpy(&right, b + k * kMostColumns + first + kVector, sizeof right);
+      upper_left += a[k * kRows] * left;
+      upper_right += a[k * kRows] * right;
+      lower_left += a[k * kRows + 8] * left;
+      lower_right += a[k * kRows + 8] * right;
+    }
+    std::array<float, 2 * kRun> products;
+    std::memcpy(&products[0], &upper_left, sizeof(Vector));
+    std::memcpy(&products[kVector], &upper_right, sizeof(Vector));
+    std::memcpy(&products[kRun], &lower_left, sizeof(Vector));
+    std::memcpy(&products[kRun + kVector], &lower_right, sizeof(Vector));
+    for (size_t column = 0, end = std::min(kRun, columns - first); column < end; column += 2) {
+      float* four = sums + 2 * (first + column);
+      four[0] += products[column];
+      four[1] += products[column + 1];
+      four[2] += products[kRun + column];
+      four[3] += products[kRun + column + 1];
     }
   }
 }
@@ -148,17 +171,19 @@ struct Multiplication {
     const std::vector<float> right = b.read(shared);
     const size_t count = b.rows / 2;
     const size_t depth = b.depth();
-    std::vector<float> columns(depth * count);
+    const bool in_place = sum_type == f32;
+    std::vector<float> columns(depth * kMostColumns);
     std::vector<float> products(count);
     for (size_t quad = 0; quad < 4; ++quad) {
-      for (size_t pair = 0; pair < columns.size() / 4; ++pair) {
-        for (size_t part = 0; part < 4; ++part) columns[pair * 4 + part] = right[pair * 8 + quad * 2 + part % 2];
+      for (size_t k = 0; k < depth; ++k) {
+        for (size_t pair = 0; pair < count / 4; ++pair)
+          std::memcpy(&columns[k * kMostColumns + 2 * pair], &right[k * b.rows + 8 * pair + 2 * quad], 8);
       }
       for (size_t thread = quad; thread < 128; thread += 4) {
-        float* target = sum_type == f32 ? reinterpret_cast<float*>(sums[thread]) : products.data();
-        if (!adds || sum_type != f32) std::fill_n(target, count, 0.0F);
-        accumulate(target, count, &left[upper_row(thread)], &left[upper_row(thread) + 8], columns.data(), depth);
-        if (sum_type != f32) add_to(sums[thread], products);
+        float* target = in_place ? reinterpret_cast<float*>(sums[thread]) : products.data();
+        if (!adds || !in_place) std::fill_n(target, count, 0.0F);
+        accumulate(target, count / 2, &left[upper_row(thread)], columns.data(), depth);
+        if (!in_place) add_to(sums[thread], products);
       }
     }
   }
