@@ -69,7 +69,9 @@ void advance(Engine& engine, MBarrier& barrier, const Deed& last) {
 bool knows_phases(const Thread& thread, const MBarrier& barrier, uint32_t phases) {
   if (thread.knows({barrier.block->id, phases, barrier.number, Track::barrier})) return true;
   return phases == barrier.phases && !barrier.earlier_had_copies &&
-         std::ranges::all_of(barrier.earlier_arrivers, [&](const Deed& arrive) { return thread.knows(arrive.stamp) || thread.clock.passed(arrive.stamp); });
+         std::ranges::all_of(barrier.earlier_arrivers, [&](const Deed& arrive) {
+           return thread.knows(arrive.stamp) || thread.clock.passed(arrive.stamp);
+         });
 }
 
 /// An arrive or a copy that may come while the phase before is open would count there.

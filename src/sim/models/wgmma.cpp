@@ -93,8 +93,8 @@ void check_reads(const Step& step, const SharedMatrix& matrix, bool is_a) {
 /// A thread has up to 64 columns, which are multiplied in runs of two vectors.
 constexpr size_t kMostColumns = 64, kVector = 16, kRun = 2 * kVector;
 
-/// Adds into a thread's sums, whose slot 4j + 2h + e is row h of its two and column 2j + e of its own. `a` starts at its
-/// upper row, and `b` holds its columns, `kMostColumns` for each k.
+/// Adds into a thread's sums, whose slot 4j + 2h + e is row h of its two and column 2j + e of its own. `a` starts at
+/// its upper row, and `b` holds its columns, `kMostColumns` for each k.
 [[gnu::target_clones("avx512f", "avx2", "default")]] void accumulate(float* __restrict sums, size_t columns,
                                                                      const float* a, const float* b, size_t depth) {
   using Vector [[gnu::vector_size(kVector * sizeof(float))]] = float;
