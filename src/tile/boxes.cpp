@@ -207,19 +207,6 @@ Value in_bytes(const Operand& elements, const View& global, const char* what) {
   return elements / per_byte;
 }
 
-View aligned_as_for_tma(View global) {
-  require_multiple(global.base, 16, format("the address of '{}'", global.name));
-  global.base = assume_multiple(global.base, 16);
-  const int unit = 128 / global.type.bits();
-  for (Axis& axis : global.axes) {
-    if (axis.stride.constant()) continue;
-    require_multiple(axis.stride, unit,
-                     format("to fall on 16 bytes, the stride of dimension {} of '{}'", axis.source, global.name));
-    axis.stride = assume_multiple(axis.stride, unit);
-  }
-  return global;
-}
-
 void check_sides(const View& global, const View& shared, bool stores, SourceLine at) {
   if (global.space != Space::global || shared.space != Space::shared) {
     fail(at, "a TMA {} goes from {} memory to {}, but got {} and {}", stores ? "store" : "load",

@@ -28,8 +28,6 @@ void check_sides(const View& global, const View& shared, bool stores, SourceLine
 void require_multiple(const Operand& value, int64_t factor, const std::string& what);
 /// Elements narrower than a byte, counted in the bytes that they travel as. Wider ones stay as they are.
 Value in_bytes(const Operand& elements, const View& global, const char* what);
-/// The same view, with the launch's check that its address and outer strides are multiples of 16 bytes.
-View aligned_as_for_tma(View global);
 
 /// The blocks that differ from this one along `axes` alone: how many, and a bit for the rank of each.
 int group_size(ClusterAxes axes);

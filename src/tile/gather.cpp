@@ -33,6 +33,20 @@ bool rows_suit_tma(const View& shared) {
   return known_multiple(rows.stride) * shared.type.bits() % 1024 == 0;
 }
 
+/// The same view, with the launch's check that its address and outer strides are multiples of 16 bytes.
+View aligned_as_for_tma(View global) {
+  require_multiple(global.base, 16, format("the address of '{}'", global.name));
+  global.base = assume_multiple(global.base, 16);
+  const int unit = 128 / global.type.bits();
+  for (Axis& axis : global.axes) {
+    if (axis.stride.constant()) continue;
+    require_multiple(axis.stride, unit,
+                     format("to fall on 16 bytes, the stride of dimension {} of '{}'", axis.source, global.name));
+    axis.stride = assume_multiple(axis.stride, unit);
+  }
+  return global;
+}
+
 /// One row of a tensor. A row outside the view becomes the one past the tensor's end, where loads and stores both clip.
 View row_of(View global, const Value& row) {
   Axis& axis = *std::ranges::find(global.axes, false, &Axis::squeezed);

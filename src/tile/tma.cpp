@@ -87,10 +87,18 @@ Run as_run(const View& global, const View& shared, const TmaOptions& options, bo
   const Run run{global.address(origin), shared.address(origin),
                 (in_bytes(elements, global, "size") * global.type.bytes()).to(i32)};
   require_multiple(run.bytes, 16, format("the size in bytes of a bulk copy of {}", global));
-  for (const View& side : {aligned_as_for_tma(global), shared}) {
+  require_multiple(global.base, 16, format("the address of '{}'", global.name));
+  for (const View& side : {global, shared}) {
+    // Of a start that the kernel computes, the host can check only the step by which it moves.
+    const int unit = 128 / side.type.bits();
     Operand offset = 0;
-    for (const Axis& axis : side.axes) offset = offset + axis.start * axis.stride;
-    require_multiple(offset, 128 / side.type.bits(), format("to fall on 16 bytes, the offset of {}", side));
+    for (const Axis& axis : side.axes) {
+      offset = offset + axis.start * axis.stride;
+      if (!is_host_value(axis.start) && !axis.stride.constant())
+        require_multiple(axis.stride * known_multiple(axis.start), unit,
+                         format("to fall on 16 bytes, the step between copies of {}", side));
+    }
+    require_multiple(offset, unit, format("to fall on 16 bytes, the offset of {}", side));
   }
   return run;
 }

@@ -2,6 +2,7 @@
 // HEDDLE_PROPERTY_CASES and HEDDLE_PROPERTY_SEED set the number of cases and the seed of the first.
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <numeric>
 #include <random>
