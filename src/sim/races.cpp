@@ -34,6 +34,7 @@ const MBarrier* barrier_of(const Stamp& stamp, const Thread& witness) {
 }
 
 std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& later, const Thread& witness) {
+  if (earlier.atomic && later.atomic) return "give both atomics a scope that holds both threads";
   if (const Run& other = engine.run_of(earlier.deed.block); &other != witness.block->run) {
     return witness.block->run->follows(other)
                ? "this launch may start before the other has ended: call wait_for_previous_kernel before the access"
@@ -59,12 +60,16 @@ std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& la
     case Track::copy: return "commit the copy and wait for its group, then sync with the other threads";
     default: break;
   }
-  if (earlier.atomic && later.atomic) return "give both atomics a scope that holds both threads";
   if (witness.clock.passed(earlier.deed.stamp))
     return "an arrive at another block's barrier publishes writes only if both sides use with_scope(Scope::cluster)";
   return earlier.deed.block == later.deed.block
              ? "put a barrier between them: sync_warp, sync_warpgroup, sync_block or an mbarrier"
              : "order them with sync_cluster, an mbarrier, or a release store and an acquire load";
+}
+
+/// Whether an access is to another block. A copy that ends on a barrier there has been checked through that.
+bool is_visit(const Touch& touch, const Block* target, const Thread& thread) {
+  return target && target != thread.block && touch.deed.stamp.track != Track::barrier;
 }
 
 class Checker {
@@ -93,7 +98,7 @@ class Checker {
 
   /// The access reaches the shared memory of another block, which must have started and must not exit.
   [[gnu::noinline]] void visit_remote(Place place) const {
-    if (threads_[0].cluster_waits == 0 && touch_.deed.stamp.track != Track::barrier) {
+    if (threads_[0].cluster_waits == 0) {
       engine_.report({.kind = Kind::race,
                       .object = name(place),
                       .message = format("the block of rank {} may not have started when another reaches its {}",
@@ -238,7 +243,7 @@ class Checker {
                             const uint8_t* stored) {
   if (!engine.checks || !place.tracked) return;
   Checker checker(engine, threads, touch, stored);
-  if (place.block && place.block != threads[0].block) checker.visit_remote(place);
+  if (is_visit(touch, place.block, threads[0])) checker.visit_remote(place);
   const uint64_t start = place.block ? place.offset() : reinterpret_cast<uint64_t>(place.data);
   for (uint64_t address = start / kCellBytes * kCellBytes; address < start + bytes; address += kCellBytes) {
     const uint64_t from = std::max(start, address) - address;
@@ -253,7 +258,7 @@ class Checker {
                                    std::span<const uint32_t> offsets) {
   if (!engine.checks || offsets.empty()) return;
   Checker checker(engine, threads, touch, nullptr);
-  if (&block != threads[0].block) checker.visit_remote({&block.shared[offsets[0]], &block});
+  if (is_visit(touch, &block, threads[0])) checker.visit_remote({&block.shared[offsets[0]], &block});
   for (const uint32_t offset : offsets)
     checker.enter(block.history[offset / kCellBytes], 0xffff, {&block.shared[offset], &block}, nullptr);
 }

@@ -1,6 +1,7 @@
 #include "src/sim/models/models.h"
 
 #include "runtime/support.h"
+#include "src/sim/models/coverage.h"
 
 namespace heddle::sim {
 
@@ -37,6 +38,14 @@ ModelSet::ModelSet(Models (*models)()) noexcept {
 Model find_model(const std::string& family) {
   const auto found = known_models().find(family);
   return found == known_models().end() ? nullptr : found->second;
+}
+
+std::vector<std::string> families_without_models() {
+  std::vector<std::string> names;
+  for (const ir::Family& family : ir::families()) {
+    if (!find_model(family.name)) names.emplace_back(family.name);
+  }
+  return names;
 }
 
 }  // namespace heddle::sim
