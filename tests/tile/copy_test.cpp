@@ -252,7 +252,8 @@ TEST_CASE("threads gather and scatter rows") {
       },
       {device().upload(f32, {20, 8}, counting(160)), device().upload(i64, {10}, index), y});
   check_equal(y.read(), tabulate(160, [&](int64_t at) {
-                const int64_t row = std::ranges::find(index, static_cast<double>(at / 8)) - index.begin();
+                const int64_t place = at / 8;
+                const int64_t row = std::ranges::find(index, static_cast<double>(place)) - index.begin();
                 return row == 10 ? -1 : (row * 3 < 20 ? static_cast<double>(row * 24 + at % 8 + 1) : 0);
               }));
 }

@@ -224,8 +224,10 @@ TEST_CASE("tiles stream through two stages, with the bytes posted by the caller 
              wait_stores(0);
            }),
            {device().upload(f32, {20, 16}, counting(320)), y});
-    check_equal(y.read(),
-                tabulate(320, [](int64_t at) { return static_cast<double>((4 - at / 64) * 64 + at % 64 + 1); }));
+    check_equal(y.read(), tabulate(320, [](int64_t at) {
+                  const int64_t tile = 4 - at / 64;
+                  return static_cast<double>(tile * 64 + at % 64 + 1);
+                }));
   }
 }
 

@@ -100,10 +100,13 @@ void load_into(const Step& step, const Box& box, bool tracked, uint32_t destinat
     });
   });
   if (!engine.checks) return;
+  std::vector<uint32_t> offsets;
+  offsets.reserve(box.bytes / 16);
   box.for_each_piece(image.offset(), [&](uint32_t offset, uint8_t* source, size_t inside) {
-    touch(engine, step.threads, {.deed = deed, .writes = true, .async_proxy = true}, shared_at(block, offset), 16);
+    offsets.push_back(offset);
     if (tracked && inside != 0) touch(engine, step.threads, {.deed = deed, .async_proxy = true}, {source}, inside);
   });
+  touch_pieces(engine, step.threads, {.deed = deed, .writes = true, .async_proxy = true}, block, offsets);
 }
 
 // {rank, multicast}: map, destination, barrier, coordinates..., mask
