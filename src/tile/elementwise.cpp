@@ -1,53 +1,163 @@
 #include "heddle/tile/elementwise.h"
 
 #include "heddle/dsl/control.h"
+#include "heddle/dsl/packed.h"
+#include "src/tile/broadcasting.h"
 
 namespace heddle {
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names of functions.
-#define HEDDLE_BINARY(function)                                                          \
-  Fragment function(const Fragment& a, const Elements& b) {                              \
-    const CallSite site(b.at());                                                         \
-    return map(a, b, [](const Operand& x, const Operand& y) { return function(x, y); }); \
-  }                                                                                      \
-  Fragment function(const Operand& a, const Fragment& b) {                               \
-    const CallSite site(a.at());                                                         \
-    return map(a, b, [](const Operand& x, const Operand& y) { return function(x, y); }); \
+namespace {
+
+using Binary = Value (*)(const Operand&, const Operand&);
+using OnPairs = Value (*)(DType, const Operand&, const Operand&);
+
+/// Applies a function to two elements at a time, if all operands are 16-bit floats of one type.
+template <class Function>
+std::optional<Fragment> map_pairs(const std::vector<Elements>& operands, const Function& function) {
+  const Fragment& widest = detail::widest_fragment(operands);
+  const DType type = widest.type();
+  if ((type != f16 && type != bf16) || widest.layout().slots() % 2 != 0) return std::nullopt;
+  std::vector<std::vector<Operand>> columns;
+  for (const Elements& operand : operands) {
+    const Operand& sample = columns.emplace_back(operand.spread_over(widest.layout()))[0];
+    if (!sample.is_literal() && sample.type() != type) return std::nullopt;
   }
-
-#define HEDDLE_UNARY(function)                                         \
-  Fragment function(const Fragment& x, SourceLine at) {                \
-    const CallSite site(at);                                           \
-    return map(x, [](const Operand& each) { return function(each); }); \
+  std::vector<Value> results;
+  for (int slot = 0; slot < widest.layout().slots(); slot += 2) {
+    std::vector<Value> words;
+    for (const std::vector<Operand>& column : columns)
+      words.push_back(pack({column[slot].as(type), column[slot + 1].as(type)}));
+    for (const Value& half : unpack(function(type, words), type)) results.push_back(half);
   }
-// NOLINTEND(bugprone-macro-parentheses)
+  return Fragment(widest.layout(), results);
+}
 
-HEDDLE_BINARY(operator+)
-HEDDLE_BINARY(operator-)
-HEDDLE_BINARY(operator*)
-HEDDLE_BINARY(operator/)
-HEDDLE_BINARY(operator&)
-HEDDLE_BINARY(operator|)
-HEDDLE_BINARY(operator<)
-HEDDLE_BINARY(operator<=)
-HEDDLE_BINARY(operator>)
-HEDDLE_BINARY(operator>=)
-HEDDLE_BINARY(min)
-HEDDLE_BINARY(max)
+Fragment binary(const Elements& a, const Elements& b, SourceLine at, Binary function, OnPairs on_pairs = nullptr) {
+  const CallSite site(at);
+  const auto on_words = [&](DType type, const std::vector<Value>& words) { return on_pairs(type, words[0], words[1]); };
+  std::optional<Fragment> paired = on_pairs ? map_pairs({a, b}, on_words) : std::nullopt;
+  return paired ? std::move(*paired) : map(a, b, function);
+}
 
-HEDDLE_UNARY(approx::exp2)
-HEDDLE_UNARY(approx::log2)
-HEDDLE_UNARY(approx::reciprocal)
-HEDDLE_UNARY(approx::tanh)
+Fragment unary(const Fragment& x, SourceLine at, Value (*function)(const Operand&)) {
+  const CallSite site(at);
+  return map(x, function);
+}
 
-Fragment select(const Fragment& condition, const Elements& a, const Elements& b) {
-  const CallSite site(a.at());
+Fragment choose(const Elements& condition, const Elements& a, const Elements& b, SourceLine at) {
+  const CallSite site(at);
   return map(condition, a, b, [](const Operand& x, const Operand& y, const Operand& z) { return select(x, y, z); });
 }
 
-Fragment fma(const Fragment& a, const Elements& b, const Elements& c) {
-  const CallSite site(b.at());
+Fragment fuse(const Elements& a, const Elements& b, const Elements& c, SourceLine at) {
+  const CallSite site(at);
+  std::optional<Fragment> paired = map_pairs({a, b, c}, [](DType type, const std::vector<Value>& words) {
+    return pairs::fma(type, words[0], words[1], words[2]);
+  });
+  if (paired) return std::move(*paired);
   return map(a, b, c, [](const Operand& x, const Operand& y, const Operand& z) { return fma(x, y, z); });
 }
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are operators and names of functions.
+#define HEDDLE_BINARY(function, on_pairs)                                                                      \
+  Fragment function(const Fragment& a, const Elements& b) { return binary(a, b, b.at(), function, on_pairs); } \
+  Fragment function(const Operand& a, const Fragment& b) { return binary(a, b, a.at(), function, on_pairs); }
+
+#define HEDDLE_EQUALITY(function)                                                                                 \
+  Fragment function(const FragmentOperand& a, const FragmentOperand& b) {                                         \
+    return binary(a.fragment, b.fragment, a.at, function);                                                        \
+  }                                                                                                               \
+  Fragment function(const FragmentOperand& a, const Operand& b) { return binary(a.fragment, b, a.at, function); } \
+  Fragment function(const Operand& a, const FragmentOperand& b) { return binary(a, b.fragment, b.at, function); }
+
+#define HEDDLE_COMPOUND(assignment, symbol)              \
+  Fragment& assignment(Fragment& a, const Elements& b) { \
+    const CallSite site(b.at());                         \
+    return a = a symbol b;                               \
+  }
+
+#define HEDDLE_UNARY(function) \
+  Fragment function(const Fragment& x, SourceLine at) { return unary(x, at, function); }
+// NOLINTEND(bugprone-macro-parentheses)
+
+HEDDLE_BINARY(operator+, pairs::add)
+HEDDLE_BINARY(operator-, pairs::subtract)
+HEDDLE_BINARY(operator*, pairs::multiply)
+HEDDLE_BINARY(operator/, nullptr)
+HEDDLE_BINARY(operator%, nullptr)
+HEDDLE_BINARY(operator&, nullptr)
+HEDDLE_BINARY(operator|, nullptr)
+HEDDLE_BINARY(operator^, nullptr)
+HEDDLE_BINARY(operator<<, nullptr)
+HEDDLE_BINARY(operator>>, nullptr)
+HEDDLE_BINARY(operator<, nullptr)
+HEDDLE_BINARY(operator<=, nullptr)
+HEDDLE_BINARY(operator>, nullptr)
+HEDDLE_BINARY(operator>=, nullptr)
+HEDDLE_BINARY(min, pairs::min)
+HEDDLE_BINARY(max, pairs::max)
+HEDDLE_BINARY(fmin, nullptr)
+HEDDLE_BINARY(fmax, nullptr)
+HEDDLE_EQUALITY(operator==)
+HEDDLE_EQUALITY(operator!=)
+
+HEDDLE_COMPOUND(operator+=, +)
+HEDDLE_COMPOUND(operator-=, -)
+HEDDLE_COMPOUND(operator*=, *)
+HEDDLE_COMPOUND(operator/=, /)
+HEDDLE_COMPOUND(operator%=, %)
+HEDDLE_COMPOUND(operator&=, &)
+HEDDLE_COMPOUND(operator|=, |)
+HEDDLE_COMPOUND(operator^=, ^)
+HEDDLE_COMPOUND(operator<<=, <<)
+HEDDLE_COMPOUND(operator>>=, >>)
+
+HEDDLE_UNARY(abs)
+HEDDLE_UNARY(sqrt)
+HEDDLE_UNARY(reciprocal)
+HEDDLE_UNARY(rsqrt)
+HEDDLE_UNARY(rint)
+HEDDLE_UNARY(trunc)
+HEDDLE_UNARY(floor)
+HEDDLE_UNARY(ceil)
+HEDDLE_UNARY(exp)
+HEDDLE_UNARY(exp2)
+HEDDLE_UNARY(log)
+HEDDLE_UNARY(log2)
+HEDDLE_UNARY(sin)
+HEDDLE_UNARY(cos)
+HEDDLE_UNARY(tanh)
+HEDDLE_UNARY(erf)
+HEDDLE_UNARY(approx::exp2)
+HEDDLE_UNARY(approx::log2)
+HEDDLE_UNARY(approx::reciprocal)
+HEDDLE_UNARY(approx::rsqrt)
+HEDDLE_UNARY(approx::sqrt)
+HEDDLE_UNARY(approx::sin)
+HEDDLE_UNARY(approx::cos)
+HEDDLE_UNARY(approx::tanh)
+HEDDLE_UNARY(approx::exp)
+HEDDLE_UNARY(approx::log)
+HEDDLE_UNARY(approx::ceil_to_i32)
+
+Fragment operator-(const FragmentOperand& a) { return unary(a.fragment, a.at, operator-); }
+Fragment operator~(const FragmentOperand& a) { return unary(a.fragment, a.at, operator~); }
+Fragment operator!(const FragmentOperand& a) { return unary(a.fragment, a.at, operator!); }
+
+Fragment select(const Fragment& condition, const Elements& a, const Elements& b) {
+  return choose(condition, a, b, a.at());
+}
+Fragment select(const Operand& condition, const Fragment& a, const Elements& b) {
+  return choose(condition, a, b, b.at());
+}
+Fragment select(const Operand& condition, const Operand& a, const Fragment& b) {
+  return choose(condition, a, b, a.at());
+}
+
+Fragment fma(const Fragment& a, const Elements& b, const Elements& c) { return fuse(a, b, c, b.at()); }
+Fragment fma(const Operand& a, const Fragment& b, const Elements& c) { return fuse(a, b, c, a.at()); }
+Fragment fma(const Operand& a, const Operand& b, const Fragment& c) { return fuse(a, b, c, a.at()); }
 
 }  // namespace heddle

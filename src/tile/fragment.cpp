@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "heddle/dsl/packed.h"
 #include "heddle/dsl/threads.h"
 #include "runtime/support.h"
+#include "src/tile/broadcasting.h"
 
 namespace heddle {
 
@@ -37,40 +39,15 @@ Registers declare(const Layout& layout, const std::vector<Value>& values, Source
   return Registers(to_words(values));
 }
 
-/// For each slot of `layout`, the slot of `part` that it takes its value from; nothing if `part` does not spread over
-/// it.
-std::vector<int> source_slots(const Layout& layout, const Layout& part) {
-  std::vector<int> slots;
-  if (layout == part) {
-    for (int slot = 0; slot < layout.slots(); ++slot) slots.push_back(slot);
-  }
-  for (int dim = 0; slots.empty() && part.shape().size() < layout.shape().size() && dim < std::ssize(layout.shape());
-       ++dim) {
-    const Layout reduced = layout.without(dim);
-    const std::vector<int> rest = source_slots(reduced, part);
-    for (int slot = 0; !rest.empty() && slot < layout.slots(); ++slot) {
-      Shape offset = layout.slot_offset(slot);
-      offset.erase(offset.begin() + dim);
-      slots.push_back(rest[reduced.slot_at(offset)]);
-    }
-  }
-  return slots;
-}
-
 template <class Function, class... Operands>
 Fragment map_elements(const Function& function, const Elements& first, const Operands&... rest) {
   const CallSite site(first.at());
-  const Fragment* widest = nullptr;
-  for (const Fragment* fragment : {first.fragment(), rest.fragment()...}) {
-    if (fragment && (!widest || fragment->shape().size() > widest->shape().size())) widest = fragment;
-  }
-  if (!widest) fail(site.line(), "map needs a fragment among its operands");
-  const Layout& layout = widest->layout();
+  const Layout& layout = widest_fragment({first, rest...}).layout();
   std::vector<Value> results;
   results.reserve(layout.slots());
   [&](const auto&... columns) {
     site.call_back([&] {
-      for (int slot = 0; slot < layout.slots(); ++slot) results.push_back(function(columns[slot]...));
+      for (int slot = 0, slots = layout.slots(); slot < slots; ++slot) results.push_back(function(columns[slot]...));
     });
   }(first.spread_over(layout), rest.spread_over(layout)...);
   return {layout, results};
@@ -112,13 +89,36 @@ std::vector<Value> Fragment::values(SourceLine at) const {
 
 Fragment Fragment::to(DType type, SourceLine at) const {
   const CallSite site(at);
-  return map(*this, [&](const Operand& element) { return element.value().to(type); });
+  return {layout_, convert(values(), type)};
 }
 
 Fragment Fragment::bitcast(DType type, SourceLine at) const {
   const CallSite site(at);
+  if (type.bits() != type_.bits())
+    fail(site.line(), "cannot bitcast {} to {}: the widths differ; repacked changes the width", *this, type);
   return map(*this, [&](const Operand& element) { return element.value().bitcast(type); });
 }
+
+Fragment Fragment::repacked(DType type, SourceLine at) const {
+  const CallSite site(at);
+  if (type.bits() == type_.bits()) return bitcast(type);
+  const Layout layout = layout_.repacked(type_, type);
+  const std::vector<Value> given = values();
+  // Parts narrower than a byte are packed a byte at a time.
+  const int run = std::max({type.bits(), type_.bits(), 8}) / type_.bits();
+  if (std::ssize(given) % run != 0) fail(site.line(), "cannot repack {}: each thread must hold whole bytes", *this);
+  std::vector<Value> results;
+  for (auto first = given.begin(); first != given.end(); first += run) {
+    for (const Value& part : unpack(pack({first, first + run}), type)) results.push_back(part);
+  }
+  return {layout, results};
+}
+
+Fragment Fragment::reshaped(const Shape& shape, SourceLine at) const {
+  return {layout_.reshaped(shape, at), values(at), at};
+}
+
+Fragment Fragment::transposed(SourceLine at) const { return {layout_.transposed(at), values(at), at}; }
 
 Fragment Fragment::operator()(const Slice& a, const Slice& b, SourceLine at) const {
   const CallSite site(at);
@@ -131,8 +131,11 @@ Fragment Fragment::operator()(const Slice& a, const Slice& b, SourceLine at) con
     if (slice->kind != Slice::Kind::range || !start || !size)
       fail(site.line(), "{} can be cut only into ranges that are fixed while recording", *this);
     part = part.narrowed(dim, *size);
-    origin[dim] = *start;
+    origin[dim] = *start < 0 ? *start + shape()[dim] : *start;
+    if (origin[dim] < 0 || origin[dim] + *size > shape()[dim])
+      fail(site.line(), "{} positions from {} lie outside dimension {} of {}", *size, *start, dim, *this);
   }
+  if (layout_.is_splat()) return {part, values()};
   const std::vector<Value> whole = values();
   std::vector<Value> picked;
   for (int slot = 0; slot < part.slots(); ++slot) {
@@ -150,6 +153,8 @@ std::string to_string(const Fragment& fragment) { return format("{} {}", fragmen
 
 Fragment full(const Layout& layout, const Operand& value) { return broadcast(value, layout); }
 
+Fragment full(const Shape& shape, const Operand& value) { return full(Layout::splat(shape, value.at()), value); }
+
 Fragment zeros(DType type, const Shape& shape, SourceLine at) {
   const CallSite site(at);
   if (shape.size() != 2)
@@ -161,6 +166,7 @@ Fragment zeros(DType type, const Shape& shape, SourceLine at) {
 Fragment coordinates(const Layout& layout, int dim, SourceLine at) {
   const CallSite site(at);
   layout.without(dim);  // Refuses a dimension that it lacks.
+  if (layout.is_splat()) fail(site.line(), "{} has one slot for all its elements, so it has no coordinates", layout);
   const Operand origin = layout.thread_offset(thread_in_role())[dim];
   std::vector<Value> values;
   values.reserve(layout.slots());
@@ -180,7 +186,9 @@ std::vector<Operand> Elements::spread_over(const Layout& layout) const {
   const std::vector<Value> values = fragment()->values();
   for (const int slot : source_slots(layout, fragment()->layout())) spread.emplace_back(values[slot], site.line());
   if (spread.empty())
-    fail(site.line(), "{} does not fit {}: the layouts must match, or one be the other with dimensions reduced away",
+    fail(site.line(),
+         "{} does not fit {}: the layouts must match, or one be the other with dimensions reduced away, or a splat "
+         "whose dimensions, from the right, are 1 or the other's",
          *fragment(), layout);
   return spread;
 }

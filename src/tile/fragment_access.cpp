@@ -1,5 +1,7 @@
 // Fragments to and from memory.
 
+#include <numeric>
+
 #include "heddle/dsl/instruction.h"
 #include "heddle/dsl/launch.h"
 #include "heddle/dsl/threads.h"
@@ -13,7 +15,16 @@ using namespace detail;
 namespace {
 
 void check_shape(const View& view, const Layout& layout, SourceLine at) {
-  if (view.shape() != layout.shape()) fail(at, "{} and {} differ in shape", view, layout);
+  if (layout.is_splat() && element_count(layout.shape()) != 1)
+    fail(at, "{} gives no thread a place in {}; broadcast it to a layout first", layout, view);
+  const bool flattens = layout.shape().size() == 1 && element_count(view.shape()) == layout.shape()[0];
+  if (view.shape() != layout.shape() && !flattens) fail(at, "{} and {} differ in shape", view, layout);
+}
+
+/// Whether a thread's neighbouring slots run down a column. Accesses then work on the transposes.
+bool runs_down(const Layout& layout) {
+  const std::vector<Layout::Digit>& slots = layout.slot_digits();
+  return layout.shape().size() == 2 && !slots.empty() && slots[0].dim == 0 && slots[0].stride == 1;
 }
 
 Index shifted(Index origin, const Shape& offset) {
@@ -27,6 +38,14 @@ int run_length(const Layout& layout) {
   return !slots.empty() && slots[0].dim + 1 == std::ssize(layout.shape()) && slots[0].stride == 1 ? slots[0].extent : 1;
 }
 
+/// Whether each quad of lanes holds runs of `run` elements side by side, and the eight quads of a warp eight rows.
+bool has_quads(const Layout& layout, int run) {
+  const std::vector<Layout::Digit>& threads = layout.thread_digits();
+  return layout.shape().size() == 2 && run_length(layout) == run && threads.size() >= 2 &&
+         threads[0] == Layout::Digit{4, 1, run} && threads[1].dim == 0 && threads[1].stride == 1 &&
+         threads[1].extent % 8 == 0;
+}
+
 /// One ldmatrix or stmatrix: the words that it moves, and this lane's address.
 struct MatrixAccess {
   int first_word, words;
@@ -36,26 +55,24 @@ struct MatrixAccess {
 
 /// The accesses that move a whole fragment, if each of its words is a lane's part of an aligned 8x8 matrix.
 std::vector<MatrixAccess> as_matrices(const View& view, const Layout& layout, const AccessOptions& options) {
-  const std::vector<Layout::Digit>& threads = layout.thread_digits();
-  if (view.space != Space::shared || view.type.bits() != 16 || view.clips || options.when.constant() != 1 ||
-      options.order != Order::weak || view.rank() != 2 || threads.size() < 2 || run_length(layout) != 2 ||
-      threads[0] != Layout::Digit{4, 1, 2} || threads[1].dim != 0 || threads[1].stride != 1 ||
-      threads[1].extent % 8 != 0) {
+  const int per_word = 32 / view.type.bits();
+  if (view.space != Space::shared || view.type == boolean || view.clips || options.when.constant() != 1 ||
+      options.order != Order::weak || !has_quads(layout, per_word)) {
     return {};
   }
   const bool transposed = view.axis(1).stride.constant() != 1;
-  if (transposed && view.axis(0).stride.constant() != 1) return {};
+  if (transposed && (view.axis(0).stride.constant() != 1 || per_word != 2)) return {};
   const Value lane = lane_index();
   Index origin = layout.thread_offset(thread_in_role() & ~(kWarpThreads - 1));
   origin[transposed ? 1 : 0] = origin[transposed ? 1 : 0] + (lane & 7);
   // The first lane of a warp starts a matrix in both directions.
-  origin[transposed ? 0 : 1] = assume_multiple(origin[transposed ? 0 : 1], 8);
+  origin[transposed ? 0 : 1] = assume_multiple(origin[transposed ? 0 : 1], 4 * per_word);
 
   std::vector<MatrixAccess> accesses;
-  const int total = layout.slots() / 2;
+  const int total = layout.slots() / per_word;
   for (int first = 0, words = 0; first < total; first += words) {
     const auto step = [&](int to, int from, size_t dim) {
-      return layout.slot_offset(2 * (first + to))[dim] - layout.slot_offset(2 * (first + from))[dim];
+      return layout.slot_offset(per_word * (first + to))[dim] - layout.slot_offset(per_word * (first + from))[dim];
     };
     const bool is_grid = total - first >= 4 && step(3, 2, 0) == step(1, 0, 0) && step(3, 2, 1) == step(1, 0, 1);
     words = is_grid ? 4 : std::min(total - first, 2);
@@ -64,7 +81,7 @@ std::vector<MatrixAccess> as_matrices(const View& view, const Layout& layout, co
       if (words >= 2) index[dim] = index[dim] + (lane >> 3 & 1) * step(1, 0, dim);
       if (words == 4) index[dim] = index[dim] + (lane >> 4) * step(2, 0, dim);
     }
-    accesses.push_back({first, words, transposed, view.address(shifted(index, layout.slot_offset(2 * first)))});
+    accesses.push_back({first, words, transposed, view.address(shifted(index, layout.slot_offset(per_word * first)))});
     if (known_multiple(accesses.back().address) % 16 != 0) return {};
   }
   return accesses;
@@ -81,11 +98,64 @@ Operand holds_original(const Layout& layout) {
   return original;
 }
 
-}  // namespace
+/// Where this thread's slots lie in a view, for ordinary loads and stores of `run` slots each.
+class Places {
+ public:
+  Places(const View& view, const Layout& layout)
+      : layout_(layout), shape_(view.shape()), origin_(layout.thread_offset(thread_in_role())) {
+    run = shape_ == layout.shape() ? run_length(layout)
+                                   : std::gcd<int>(run_length(layout), shape_.empty() ? 1 : shape_.back());
+  }
 
-Fragment load(const View& from, const Layout& layout, const AccessOptions& options, SourceLine at) {
-  const CallSite site(at);
-  check_shape(from, layout, site.line());
+  /// Half a warp moves 32 bytes of each of four rows at once, and the swizzle puts two of those rows in the same banks.
+  /// So the lanes of one of the two take the halves of each swizzled line in the other order.
+  void avoid_bank_conflicts(const View& view) {
+    const int64_t half_line = view.swizzle / 8;
+    if (view.swizzle < 64 || view.type.bits() != 32 || !has_quads(layout_, 2) || view.axis(1).stride.constant() != 1 ||
+        shape_[1] % (2 * half_line) != 0) {
+      return;
+    }
+    half_line_ = half_line;
+    flips_ = (lane_index() & (512 / view.swizzle)) != 0;
+    shift_ = select(flips_, half_line, 0);
+  }
+
+  /// The index that this thread accesses when the turn of `slot` comes.
+  Index index(int slot) const {
+    const Shape offset = layout_.slot_offset(slot);
+    Index index = origin_;
+    if (half_line_ != 0) index[1] = (offset[1] & half_line_) == 0 ? index[1] + shift_ : index[1] - shift_;
+    index = shifted(index, offset);
+    if (shape_ == layout_.shape()) return index;
+    Operand rest = index[0];
+    index.resize(shape_.size(), 0);
+    for (size_t dim = shape_.size(); dim-- > 0; rest = rest / shape_[dim]) index[dim] = rest % shape_[dim];
+    return index;
+  }
+
+  /// From the order of slots to the order of turns, or back.
+  std::vector<Value> reordered(const std::vector<Value>& values) const {
+    if (half_line_ == 0) return values;
+    std::vector<Value> result;
+    for (int slot = 0; slot < layout_.slots(); ++slot) {
+      Shape offset = layout_.slot_offset(slot);
+      offset[1] ^= half_line_;
+      result.push_back(select(flips_, values[layout_.slot_at(offset)], values[slot]));
+    }
+    return result;
+  }
+
+  int run = 1;
+
+ private:
+  const Layout& layout_;
+  Shape shape_;
+  Index origin_;
+  int64_t half_line_ = 0;
+  Operand flips_ = false, shift_ = 0;
+};
+
+std::vector<Value> read(const View& from, const Layout& layout, const AccessOptions& options) {
   std::vector<Value> values;
   for (const MatrixAccess& access : as_matrices(from, layout, options)) {
     for (const Value& word :
@@ -93,36 +163,86 @@ Fragment load(const View& from, const Layout& layout, const AccessOptions& optio
       for (const Value& element : unpack(word, from.type)) values.push_back(element);
     }
   }
-  const Index origin = layout.thread_offset(thread_in_role());
-  while (std::ssize(values) < layout.slots()) {
-    const Index index = shifted(origin, layout.slot_offset(static_cast<int>(values.size())));
-    for (const Value& element : from.load_run(index, run_length(layout), options)) values.push_back(element);
+  if (!values.empty()) return values;
+  Places places(from, layout);
+  places.avoid_bank_conflicts(from);
+  for (int slot = 0; slot < layout.slots(); slot += places.run) {
+    for (const Value& element : from.load_run(places.index(slot), places.run, options)) values.push_back(element);
   }
-  return {layout, values};
+  return places.reordered(values);
+}
+
+void write(const Fragment& from, const Layout& layout, const View& to, const AccessOptions& options) {
+  const std::vector<MatrixAccess> matrices =
+      target().arch == Arch::sm_80 ? std::vector<MatrixAccess>() : as_matrices(to, layout, options);
+  for (const MatrixAccess& access : matrices) {
+    std::vector<Operand> operands{access.address};
+    for (int word = 0; word < access.words; ++word)
+      operands.emplace_back(from.registers().get(access.first_word + word).bitcast(u32));
+    instruction("stmatrix", {access.words, access.transposed}, operands, {.buffer = to.buffer});
+  }
+  if (!matrices.empty()) return;
+  Places places(to, layout);
+  places.avoid_bank_conflicts(to);
+  const std::vector<Value> values = places.reordered(from.values());
+  for (int slot = 0; slot < layout.slots(); slot += places.run)
+    to.store_run(places.index(slot), {values.begin() + slot, values.begin() + slot + places.run}, options);
+}
+
+AccessOptions only_where(const Operand& condition, AccessOptions options) {
+  options.when = options.when & condition.as(boolean, "the mask");
+  return options;
+}
+
+/// Checks a store, and gives its options for the threads that hold no copy.
+AccessOptions store_options(const Fragment& from, const View& to, const AccessOptions& options, SourceLine at) {
+  check_shape(to, from.layout(), at);
+  if (from.type() != to.type) fail(at, "cannot store {} in {}; convert it with .to({})", from, to, to.type);
+  return only_where(holds_original(from.layout()), options);
+}
+
+}  // namespace
+
+Fragment load(const View& from, const Layout& layout, const AccessOptions& options, SourceLine at) {
+  const CallSite site(at);
+  check_shape(from, layout, site.line());
+  return {layout,
+          runs_down(layout) ? read(from.transposed(), layout.transposed(), options) : read(from, layout, options)};
+}
+
+Fragment load(const View& from, SourceLine at) {
+  const CallSite site(at);
+  Layout layout = Layout::strided({element_count(from.shape())}, from.type);
+  if (layout.can_reshape(from.shape())) layout = layout.reshaped(from.shape());
+  return load(from, layout);
 }
 
 void store(const Fragment& from, const View& to, const AccessOptions& options, SourceLine at) {
   const CallSite site(at);
+  const AccessOptions once = store_options(from, to, options, site.line());
   const Layout& layout = from.layout();
-  check_shape(to, layout, site.line());
-  if (from.type() != to.type) fail(site.line(), "cannot store {} in {}; convert it with .to({})", from, to, to.type);
-  AccessOptions once = options;
-  once.when = options.when & holds_original(layout);
-  const std::vector<MatrixAccess> matrices =
-      target().arch == Arch::sm_80 ? std::vector<MatrixAccess>() : as_matrices(to, layout, once);
-  for (const MatrixAccess& access : matrices) {
-    std::vector<Operand> operands{access.address};
-    for (int word = 0; word < access.words; ++word)
-      operands.emplace_back(from.registers().get(access.first_word + word));
-    instruction("stmatrix", {access.words, access.transposed}, operands, {.buffer = to.buffer});
-  }
-  if (!matrices.empty()) return;
+  runs_down(layout) ? write(from, layout.transposed(), to.transposed(), once) : write(from, layout, to, once);
+}
+
+Fragment load_where(const View& from, const Fragment& mask, const AccessOptions& options, SourceLine at) {
+  const CallSite site(at);
+  check_shape(from, mask.layout(), site.line());
+  const Places places(from, mask.layout());
+  std::vector<Value> values;
+  for (const Value& wanted : mask.values())
+    values.push_back(from.load(places.index(static_cast<int>(values.size())), only_where(wanted, options)));
+  return {mask.layout(), values};
+}
+
+void store_where(const Fragment& from, const View& to, const Fragment& mask, const AccessOptions& options,
+                 SourceLine at) {
+  const CallSite site(at);
+  const AccessOptions once = store_options(from, to, options, site.line());
+  const Places places(to, from.layout());
+  const std::vector<Operand> wanted = Elements(mask).spread_over(from.layout());
   const std::vector<Value> values = from.values();
-  const Index origin = layout.thread_offset(thread_in_role());
-  const int run = run_length(layout);
-  for (int slot = 0; slot < layout.slots(); slot += run) {
-    to.store_run(shifted(origin, layout.slot_offset(slot)), {values.begin() + slot, values.begin() + slot + run}, once);
-  }
+  for (int slot = 0; slot < std::ssize(values); ++slot)
+    to.store(places.index(slot), values[slot], only_where(wanted[slot], once));
 }
 
 }  // namespace heddle

@@ -1,6 +1,7 @@
 #include "heddle/tile/layout.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "heddle/dsl/control.h"
@@ -68,6 +69,44 @@ Layout matrix_layout(int64_t rows, int64_t columns, int run, int warps, SourceLi
           at};
 }
 
+/// The digits with the row-major position as their only dimension.
+std::vector<Digit> flattened(std::vector<Digit> digits, const Shape& shape) {
+  for (Digit& digit : digits) {
+    if (digit.dim == Digit::kCopies) continue;
+    digit.stride *= element_count(std::span(shape).subspan(digit.dim + 1));
+    digit.dim = 0;
+  }
+  return canonical(digits);
+}
+
+/// The inverse. It gives nothing if a digit straddles the end of a dimension unevenly.
+std::optional<std::vector<Digit>> unflattened(const std::vector<Digit>& flat, const Shape& shape) {
+  std::vector<Digit> digits;
+  for (Digit digit : flat) {
+    if (digit.dim == Digit::kCopies) {
+      digits.push_back(digit);
+      continue;
+    }
+    for (int dim = static_cast<int>(shape.size()) - 1; digit.extent > 1; --dim) {
+      if (digit.stride < shape[dim]) {
+        const int64_t taken = std::min<int64_t>(digit.extent, shape[dim] / digit.stride);
+        if (shape[dim] % (digit.stride * taken) != 0 || digit.extent % taken != 0) return std::nullopt;
+        digits.push_back({static_cast<int>(taken), dim, digit.stride});
+        digit.extent /= static_cast<int>(taken);
+        digit.stride *= taken;
+      }
+      if (digit.extent > 1 && digit.stride % shape[dim] != 0) return std::nullopt;
+      digit.stride /= shape[dim];
+    }
+  }
+  return digits;
+}
+
+void check_extents(const Shape& shape, SourceLine at) {
+  if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 1; }))
+    fail(CallSite(at).line(), "a fragment cannot have the shape {}: every extent must be positive", shape);
+}
+
 }  // namespace
 
 Layout::Layout(Shape shape, const std::vector<Digit>& thread_digits, const std::vector<Digit>& slot_digits,
@@ -104,6 +143,14 @@ Layout Layout::accumulator(int64_t rows, int64_t columns, SourceLine at) {
 Layout Layout::warp_accumulator(int64_t rows, int64_t columns, SourceLine at) {
   return matrix_layout(rows, columns, 2, 1, at);
 }
+Layout Layout::warp_right_operand(int64_t depth, int64_t columns, SourceLine at) {
+  return {{depth, columns},
+          {{4, 0, 2}, {8, 1, 1}},
+          {{2, 0, 1},
+           {2 * checked_quotient(depth, 16, "depth", at), 0, 8},
+           {checked_quotient(columns, 8, "columns", at), 1, 8}},
+          at};
+}
 Layout Layout::operand(DType type, int64_t rows, int64_t depth, SourceLine at) {
   return matrix_layout(rows, depth, std::max(1, 32 / type.bits()), 4, at);
 }
@@ -111,40 +158,30 @@ Layout Layout::row(int64_t rows, SourceLine at) { return accumulator(rows, 8, at
 Layout Layout::column(int64_t columns, SourceLine at) { return accumulator(64, columns, at).without(0); }
 
 Layout Layout::strided(const Shape& shape, int vector, int threads, SourceLine at) {
+  check_extents(shape, at);
   const int64_t count = element_count(shape);
-  if (vector < 1 || threads < 1 || count == 0 || count % (int64_t{vector} * threads) != 0) {
+  if (vector < 1 || threads < 1 || count % (int64_t{vector} * threads) != 0) {
     fail(CallSite(at).line(),
          "{} threads cannot take {} in vectors of {}: its {} elements must be a multiple of their product", threads,
          shape, vector, count);
   }
-  // Hands out the row-major positions, innermost first.
-  int dim = static_cast<int>(shape.size()) - 1;
-  int64_t stride = 1;
-  const auto take = [&](int64_t wanted, std::vector<Digit>& digits) {
-    while (wanted > 1) {
-      if (stride == shape[dim]) {
-        --dim;
-        stride = 1;
-        continue;
-      }
-      const int64_t left = shape[dim] / stride;
-      if (left % wanted != 0 && wanted % left != 0) {
-        fail(CallSite(at).line(),
-             "{} threads with vectors of {} straddle the rows of {} unevenly; use a shape of one dimension", threads,
-             vector, shape);
-      }
-      const int64_t extent = std::min(left, wanted);
-      digits.push_back({static_cast<int>(extent), dim, stride});
-      stride *= extent;
-      wanted /= extent;
-    }
-  };
-  std::vector<Digit> thread_digits;
-  std::vector<Digit> slot_digits;
-  take(vector, slot_digits);
-  take(threads, thread_digits);
-  take(count / vector / threads, slot_digits);
-  return {shape, thread_digits, slot_digits, at};
+  const int64_t pass = int64_t{vector} * threads;
+  const auto passes = static_cast<int>(std::min<int64_t>(count / pass, INT32_MAX));
+  return Layout({count}, {{threads, 0, vector}}, {{vector, 0, 1}, {passes, 0, pass}}, at).reshaped(shape, at);
+}
+
+Layout Layout::strided(const Shape& shape, DType type, int threads, SourceLine at) {
+  check_extents(shape, at);
+  const int64_t each = std::max<int64_t>(1, element_count(shape) / std::max(threads, 1));
+  const int64_t longest = 64 / type.bits();
+  return strided(shape, static_cast<int>(each < longest ? each : std::gcd(each, longest)), threads, at);
+}
+
+Layout Layout::splat(const Shape& shape, SourceLine at) {
+  check_extents(shape, at);
+  Layout made;
+  made.shape_ = shape;
+  return made;
 }
 
 int Layout::threads() const { return static_cast<int>(product(thread_digits_)); }
@@ -178,6 +215,7 @@ Layout Layout::without(int dim, SourceLine at) const {
   if (dim < 0 || dim >= std::ssize(shape_)) fail(CallSite(at).line(), "{} has no dimension {}", *this, dim);
   Shape shape = shape_;
   shape.erase(shape.begin() + dim);
+  if (is_splat()) return splat(shape);
   std::array<std::vector<Digit>, 2> digits{thread_digits_, slot_digits_};
   std::erase_if(digits[1], [&](const Digit& digit) { return digit.dim == dim; });
   for (std::vector<Digit>& list : digits) {
@@ -199,6 +237,7 @@ Layout Layout::narrowed(int dim, int64_t size, SourceLine at) const {
   }
   Shape shape = shape_;
   shape[dim] = size;
+  if (is_splat()) return splat(shape);
   std::vector<Digit> slots = slot_digits_;
   for (Digit& digit : slots) {
     if (digit.dim == dim) digit.extent = static_cast<int>(std::clamp<int64_t>(size / digit.stride, 1, digit.extent));
@@ -206,16 +245,81 @@ Layout Layout::narrowed(int dim, int64_t size, SourceLine at) const {
   return {shape, thread_digits_, slots, at};
 }
 
+bool Layout::can_reshape(const Shape& shape) const {
+  return std::ranges::all_of(shape, [](int64_t extent) { return extent > 0; }) &&
+         element_count(shape) == element_count(shape_) && unflattened(flattened(thread_digits_, shape_), shape) &&
+         unflattened(flattened(slot_digits_, shape_), shape);
+}
+
+Layout Layout::reshaped(const Shape& shape, SourceLine at) const {
+  check_extents(shape, at);
+  if (element_count(shape) != element_count(shape_))
+    fail(CallSite(at).line(), "cannot reshape {} to {}, which has another number of elements", *this, shape);
+  if (is_splat()) return splat(shape);
+  if (!can_reshape(shape)) {
+    fail(CallSite(at).line(), "the threads of {} straddle the rows of {} unevenly; keep it in one dimension", *this,
+         shape);
+  }
+  return {shape, *unflattened(flattened(thread_digits_, shape_), shape),
+          *unflattened(flattened(slot_digits_, shape_), shape), at};
+}
+
+Layout Layout::transposed(SourceLine at) const {
+  const int last = static_cast<int>(shape_.size()) - 1;
+  if (last < 1) fail(CallSite(at).line(), "cannot transpose {}: it needs two dimensions", *this);
+  Layout result = *this;
+  std::swap(result.shape_[last - 1], result.shape_[last]);
+  for (std::vector<Digit>* digits : {&result.thread_digits_, &result.slot_digits_}) {
+    for (Digit& digit : *digits) digit.dim = digit.dim < last - 1 ? digit.dim : 2 * last - 1 - digit.dim;
+  }
+  return result;
+}
+
+Layout Layout::repacked(DType from, DType to, SourceLine at) const {
+  if (from.bits() == to.bits()) return *this;
+  const int last = static_cast<int>(shape_.size()) - 1;
+  std::vector<Digit> threads = thread_digits_;
+  std::vector<Digit> slots = slot_digits_;
+  if (slots.empty() || slots[0].dim != last || slots[0].stride != 1) slots.insert(slots.begin(), {1, last, 1});
+  if (is_splat() || last < 0 || slots[0].extent * from.bits() % to.bits() != 0) {
+    fail(CallSite(at).line(), "cannot repack {} {} as {}: a thread's neighbours along a row must fill whole elements",
+         from, *this, to);
+  }
+  const auto rescaled = [&](int64_t count) { return count * from.bits() / to.bits(); };
+  for (std::vector<Digit>* digits : {&threads, &slots}) {
+    for (Digit& digit : *digits) digit.stride = digit.dim == last ? rescaled(digit.stride) : digit.stride;
+  }
+  slots[0] = {static_cast<int>(rescaled(slots[0].extent)), last, 1};
+  Shape shape = shape_;
+  shape[last] = rescaled(shape[last]);
+  return {shape, threads, slots, at};
+}
+
 std::string to_string(const Layout& layout) {
   const Shape& shape = layout.shape();
-  if (shape.size() == 2 && shape[0] % 64 == 0 && shape[1] % 8 == 0 && layout.threads() == 128 &&
-      layout == Layout::accumulator(shape[0], shape[1])) {
-    return format("accumulator{}", shape);
+  if (layout.is_splat()) return format("splat{}", shape);
+  // The guards keep each candidate within the limits of a layout, so that making it cannot fail.
+  const auto is_grid = [&](int threads, int64_t rows, int64_t columns) {
+    return shape.size() == 2 && layout.threads() == threads && shape[0] % rows == 0 && shape[1] % columns == 0 &&
+           element_count(shape) == int64_t{threads} * layout.slots();
+  };
+  const auto is_line = [&](int64_t unit) { return shape.size() == 1 && shape[0] <= 8192 && shape[0] % unit == 0; };
+  if (is_grid(128, 64, 8) && layout == Layout::accumulator(shape[0], shape[1])) return format("accumulator{}", shape);
+  if (is_grid(32, 16, 8) && layout == Layout::warp_accumulator(shape[0], shape[1]))
+    return format("warp_accumulator{}", shape);
+  if (is_grid(32, 16, 8) && layout == Layout::warp_right_operand(shape[0], shape[1]))
+    return format("warp_right_operand{}", shape);
+  for (const DType type : {u8, f32}) {
+    if (is_grid(128, 64, 128 / type.bits()) && layout == Layout::operand(type, shape[0], shape[1]))
+      return format("operand{} of {}-bit elements", shape, type.bits());
   }
-  if (shape.size() == 1 && shape[0] <= 8192 && shape[0] % 64 == 0 && layout == Layout::row(shape[0]))
-    return format("row{}", shape);
-  if (shape.size() == 1 && shape[0] <= 8192 && shape[0] % 8 == 0 && layout == Layout::column(shape[0]))
-    return format("column{}", shape);
+  if (is_line(64) && layout == Layout::row(shape[0])) return format("row{}", shape);
+  if (is_line(8) && layout == Layout::column(shape[0])) return format("column{}", shape);
+  const std::vector<Digit> threads = flattened(layout.thread_digits(), shape);
+  if (threads.size() == 1 && threads[0].dim == 0 &&
+      std::ranges::is_sorted(flattened(layout.slot_digits(), shape), {}, &Digit::stride)) {
+    return format("strided{} in vectors of {} over {} threads", shape, threads[0].stride, threads[0].extent);
+  }
   return format("layout{} with threads ({}) and slots ({})", shape, show(layout.thread_digits()),
                 show(layout.slot_digits()));
 }

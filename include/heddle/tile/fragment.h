@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -31,6 +32,11 @@ class Fragment {
   /// Each element converted, or reinterpreted, as a `Value` would be.
   Fragment to(DType type, SourceLine at = {}) const;
   Fragment bitcast(DType type, SourceLine at = {}) const;
+  /// The same bits as elements of any width, the first lowest. The last dimension grows or shrinks to suit.
+  Fragment repacked(DType type, SourceLine at = {}) const;
+  /// Copies with the same slots in the layouts of those names: no data moves between threads.
+  Fragment reshaped(const Shape& shape, SourceLine at = {}) const;
+  Fragment transposed(SourceLine at = {}) const;
   /// A copy of fixed ranges of the leading dimensions. No data moves between threads, so they must be whole slots.
   Fragment operator()(const Slice& a, const Slice& b = {}, SourceLine at = {}) const;
 
@@ -45,6 +51,8 @@ std::string to_string(const Fragment& fragment);
 
 /// Every element equal to `value`.
 Fragment full(const Layout& layout, const Operand& value);
+/// The same, as a splat.
+Fragment full(const Shape& shape, const Operand& value);
 /// Zeros in the accumulator layout.
 Fragment zeros(DType type, const Shape& shape, SourceLine at = {});
 /// Each element's own coordinate along `dim`, as i32.
@@ -61,8 +69,8 @@ class Elements {
 
   /// Null for a scalar.
   const Fragment* fragment() const;
-  /// Its value for each slot of `layout`. A scalar spreads over anything, and a fragment over the dimensions that were
-  /// reduced away from `layout` to give its own.
+  /// Its value for each slot of `layout`. A scalar spreads over anything, a splat over any shape that it broadcasts to,
+  /// and another fragment over the dimensions that were reduced away from `layout` to give its own.
   std::vector<Operand> spread_over(const Layout& layout) const;
   SourceLine at() const { return at_; }
 
@@ -71,7 +79,7 @@ class Elements {
   SourceLine at_;
 };
 
-/// Applies a function of scalars to each element. The operand of the most dimensions gives the layout.
+/// Applies a function of scalars to each element. The operand of the most dimensions gives the layout, splats last.
 Fragment map(const Elements& a, const std::function<Value(const Operand&)>& function);
 Fragment map(const Elements& a, const Elements& b,
              const std::function<Value(const Operand&, const Operand&)>& function);
@@ -80,14 +88,35 @@ Fragment map(const Elements& a, const Elements& b, const Elements& c,
 /// `source` spread over `layout`, as elementwise functions spread their operands.
 Fragment broadcast(const Elements& source, const Layout& layout);
 
-/// Folds dimension `dim` with an associative and commutative function: over each thread's slots, then over lanes.
-Fragment reduce(const Fragment& fragment, int dim, const std::function<Value(const Operand&, const Operand&)>& function,
-                SourceLine at = {});
+/// An associative and commutative function, such as `std::plus()`.
+using Fold = std::function<Value(const Operand&, const Operand&)>;
 
-/// Reads a view of the layout's shape, with ldmatrix or the widest accesses that fit.
+struct ReduceOptions {
+  /// For a reduction across warps: shared elements that belong to this group of threads alone, one for each result and
+  /// each warp that adds to it. Without them, it declares a buffer of its own.
+  std::optional<View> scratch;
+};
+
+/// Folds dimension `dim`: over each thread's slots, then over lanes, and then, if it spans warps, through shared memory
+/// between two syncs of the layout's threads.
+Fragment reduce(const Fragment& fragment, int dim, const Fold& function, const ReduceOptions& options = {},
+                SourceLine at = {});
+/// Folds every dimension, into a scalar that all the layout's threads get.
+Value reduce(const Fragment& fragment, const Fold& function, const ReduceOptions& options = {}, SourceLine at = {});
+
+/// Reads a view of the layout's shape, with ldmatrix or the widest accesses that fit. A layout of one dimension takes
+/// any view of as many elements, in row-major order.
 Fragment load(const View& from, const Layout& layout, const AccessOptions& options = {}, SourceLine at = {});
-/// Writes a view of the fragment's shape, with stmatrix or the widest accesses that fit. Of the threads that hold
-/// copies of an element, one writes it.
+/// The same in `Layout::strided`, over a warpgroup. Rows that its threads would straddle unevenly are flattened.
+Fragment load(const View& from, SourceLine at = {});
+/// Writes a view that `load` would take, with stmatrix or the widest accesses that fit. Of the threads that hold copies
+/// of an element, one writes it.
 void store(const Fragment& from, const View& to, const AccessOptions& options = {}, SourceLine at = {});
+
+/// Reads the elements where the bools of `mask` hold, in its layout; the rest get the fill.
+Fragment load_where(const View& from, const Fragment& mask, const AccessOptions& options = {}, SourceLine at = {});
+/// Writes the elements where `mask`, spread over the fragment, holds.
+void store_where(const Fragment& from, const View& to, const Fragment& mask, const AccessOptions& options = {},
+                 SourceLine at = {});
 
 }  // namespace heddle

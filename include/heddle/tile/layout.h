@@ -28,6 +28,8 @@ class Layout {
   static Layout accumulator(int64_t rows, int64_t columns, SourceLine at = {});
   /// The same for the 16 rows that one warp holds, which is also the layout of `mma.sync`'s sums.
   static Layout warp_accumulator(int64_t rows, int64_t columns, SourceLine at = {});
+  /// `mma.sync`'s right operand, over a warp. `depth` is a multiple of 16, and `columns` of 8.
+  static Layout warp_right_operand(int64_t depth, int64_t columns, SourceLine at = {});
   /// wgmma's left operand in registers. For 16-bit types it is the accumulator layout.
   static Layout operand(DType type, int64_t rows, int64_t depth, SourceLine at = {});
   /// One value for each row of an accumulator; and one for each column.
@@ -35,12 +37,17 @@ class Layout {
   static Layout column(int64_t columns, SourceLine at = {});
   /// Row-major: each thread in turn takes `vector` adjacent elements.
   static Layout strided(const Shape& shape, int vector, int threads = 128, SourceLine at = {});
+  /// The same, with vectors of 8 bytes of `type`, or as long as the shape allows.
+  static Layout strided(const Shape& shape, DType type, int threads = 128, SourceLine at = {});
+  /// One slot, which stands for every element. It spreads over any layout whose shape it broadcasts to.
+  static Layout splat(const Shape& shape, SourceLine at = {});
 
   const Shape& shape() const { return shape_; }
   const std::vector<Digit>& thread_digits() const { return thread_digits_; }
   const std::vector<Digit>& slot_digits() const { return slot_digits_; }
   int threads() const;
   int slots() const;
+  bool is_splat() const { return thread_digits_.empty() && slot_digits_.empty(); }
 
   /// An element's coordinates are the sum of its thread's offset and its slot's.
   Shape thread_offset(int thread) const;
@@ -54,10 +61,19 @@ class Layout {
   Layout without(int dim, SourceLine at = {}) const;
   /// The layout of `size` positions along `dim`, if they are whole slots of every thread.
   Layout narrowed(int dim, int64_t size, SourceLine at = {}) const;
+  /// The same elements, in row-major order, under another shape. Each digit must still step along one dimension.
+  Layout reshaped(const Shape& shape, SourceLine at = {}) const;
+  bool can_reshape(const Shape& shape) const;
+  /// The last two dimensions swapped.
+  Layout transposed(SourceLine at = {}) const;
+  /// The layout of the same bits as elements of another type; the last dimension grows or shrinks to suit.
+  Layout repacked(DType from, DType to, SourceLine at = {}) const;
 
   bool operator==(const Layout&) const = default;
 
  private:
+  Layout() = default;
+
   Shape shape_;
   std::vector<Digit> thread_digits_, slot_digits_;
 };

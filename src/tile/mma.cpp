@@ -1,0 +1,59 @@
+#include "heddle/tile/mma.h"
+
+#include "heddle/dsl/control.h"
+#include "heddle/dsl/instruction.h"
+#include "runtime/support.h"
+
+namespace heddle {
+
+using detail::fail;
+
+namespace {
+
+constexpr int kRows = 16, kColumns = 8, kDepth = 16;
+
+void check_operands(const Fragment& sum, const Fragment& a, const Fragment& b, SourceLine at) {
+  const Shape& left = a.shape();
+  const Shape& right = b.shape();
+  if (left.size() != 2 || right.size() != 2 || left[1] != right[0] || sum.shape() != Shape{left[0], right[1]} ||
+      a.type() != b.type()) {
+    fail(at, "mma adds a[M, K] times b[K, N], of one type, into [M, N], but got {} times {} into {}", a, b, sum);
+  }
+  const auto check_layout = [&](const Fragment& given, const Layout& wanted, const char* name) {
+    if (given.layout() != wanted) fail(at, "mma needs its {} in {}, but got {}", name, wanted, given);
+  };
+  check_layout(sum, Layout::warp_accumulator(left[0], right[1]), "sum");
+  check_layout(a, Layout::warp_accumulator(left[0], left[1]), "left operand");
+  check_layout(b, Layout::warp_right_operand(right[0], right[1]), "right operand");
+  if ((a.type() != f16 && a.type() != bf16) || (sum.type() != f32 && (sum.type() != f16 || a.type() != f16)))
+    fail(at, "mma cannot add {} into {}; it takes f16 or bf16 into f32, and f16 into f16", a.type(), sum.type());
+}
+
+/// The `slots` slots from `offset` on, as the registers that hold them.
+Registers piece(const Fragment& fragment, const Shape& offset, int slots) {
+  const int per_word = 32 / fragment.type().bits();
+  return fragment.registers().slice(fragment.layout().slot_at(offset) / per_word, slots / per_word);
+}
+
+}  // namespace
+
+void mma(Fragment& sum, const Fragment& a, const Fragment& b, SourceLine at) {
+  const CallSite site(at);
+  check_operands(sum, a, b, site.line());
+  // K goes outermost, so that neighbouring instructions do not wait for each other. `a` may be `sum` itself.
+  const Fragment left = a;
+  for (int64_t k = 0; k < a.shape()[1]; k += kDepth) {
+    for (int64_t row = 0; row < sum.shape()[0]; row += kRows) {
+      for (int64_t column = 0; column < sum.shape()[1]; column += kColumns) {
+        const Registers total = piece(sum, {row, column}, 4);
+        std::vector<Operand> operands;
+        for (const Registers& words : {piece(left, {row, k}, 8), piece(b, {k, column}, 4), total}) {
+          for (int word = 0; word < words.size(); ++word) operands.emplace_back(words.get(word));
+        }
+        total.set(0, instruction("mma", {sum.type(), a.type()}, operands));
+      }
+    }
+  }
+}
+
+}  // namespace heddle
