@@ -1,5 +1,6 @@
 #include "tools/heddle/host_tensor.h"
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 
