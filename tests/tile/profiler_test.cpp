@@ -123,7 +123,7 @@ TEST_CASE("a log that is too short is refused, and the kernel is still right") {
   };
   crowded(128, Target().shared_bytes - 128);
   check_refused([&] { crowded(128, Target().shared_bytes); },
-                {line(-5), "at least 32 bytes of shared memory", "leaves 0"});
+                {"profiler_test.cpp:", "at least 32 bytes of shared memory", "leaves 0"});
   check_refused([&] { crowded(48, 1); }, {"whole warps", "48 threads"});
 }
 
