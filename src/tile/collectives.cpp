@@ -1,0 +1,238 @@
+#include "heddle/tile/collectives.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "heddle/dsl/async_write.h"
+#include "heddle/dsl/launch.h"
+#include "heddle/dsl/shared.h"
+#include "runtime/support.h"
+
+namespace heddle {
+
+using namespace detail;
+
+namespace {
+
+using Values = std::vector<Value>;
+
+/// The most words that one instruction moves.
+constexpr int kVectorWords = 4;
+
+void check_lanes(int lanes, SourceLine at) {
+  if (lanes < 1 || lanes > kWarpThreads || !std::has_single_bit(static_cast<unsigned>(lanes)))
+    fail(at, "cannot fold runs of {} lanes; a run has 1, 2, 4, 8, 16 or 32", lanes);
+}
+
+std::string types_of(const Values& values) {
+  return join(values, ", ", [](const Value& value) { return to_string(value.type()); });
+}
+
+Values apply_fold(const JointFold& fold, const Values& a, const Values& b, SourceLine at) {
+  if (!fold) fail(at, "the fold is an empty function; pass fold::sum, or a function of two values");
+  Values result = fold(a, b);
+  if (!std::ranges::equal(result, a, {}, &Value::type, &Value::type))
+    fail(at, "a fold must return the types that it takes, ({}), but this one returns ({})", types_of(a),
+         types_of(result));
+  return result;
+}
+
+JointFold joint(const Fold& fold) {
+  if (!fold) return {};
+  return [&fold](const Values& a, const Values& b) { return Values{fold(a[0], b[0])}; };
+}
+
+/// The values as u32, padded to a size that whole instructions move.
+Values to_words(const Values& values) {
+  Values words;
+  for (const Value& value : values) {
+    const int copies = std::max(1, 32 / value.type().bits());
+    for (const Value& word : unpack(value.type() == boolean ? value.to(u32) : pack(Values(copies, value)), u32))
+      words.push_back(word);
+  }
+  while (words.size() > 2 && words.size() % kVectorWords != 0) words.push_back(constant(u32, 0));
+  return words;
+}
+
+Values from_words(const Values& words, const Values& like) {
+  Values values;
+  auto next = words.begin();
+  for (const Value& model : like) {
+    const DType type = model.type();
+    const int count = type.bits() == 64 ? 2 : 1;
+    values.push_back(type == boolean ? *next != 0 : unpack(pack({next, next + count}), type)[0]);
+    next += count;
+  }
+  return values;
+}
+
+bool spans(ClusterAxes axes, int axis) { return (static_cast<int>(axes) >> axis & 1) != 0; }
+
+int count_blocks(ClusterAxes axes) {
+  int blocks = 1;
+  for (int axis = 0; axis < 3; ++axis) blocks *= spans(axes, axis) ? cluster_shape()[axis] : 1;
+  return blocks;
+}
+
+/// The rank in the cluster of the block whose `cluster_rank(axes)` is `member`, among those that this block is with.
+Value rank_of_member(const Value& member, ClusterAxes axes) {
+  if (count_blocks(axes) == cluster_size()) return member;
+  Operand rank = 0;
+  for (int axis = 0, stride = 1, member_stride = 1; axis < 3; ++axis) {
+    const int extent = cluster_shape()[axis];
+    const Value position =
+        spans(axes, axis) ? member / member_stride % extent : cluster_rank(static_cast<ClusterAxes>(1 << axis));
+    rank = rank + position * stride;
+    stride *= extent;
+    if (spans(axes, axis)) member_stride *= extent;
+  }
+  return rank.value();
+}
+
+}  // namespace
+
+Value fold::sum(const Operand& a, const Operand& b) { return a + b; }
+Value fold::min(const Operand& a, const Operand& b) { return heddle::min(a, b); }
+Value fold::max(const Operand& a, const Operand& b) { return heddle::max(a, b); }
+
+Value reduce_lanes(const Operand& value, const Fold& fold, int lanes, SourceLine at) {
+  return reduce_lanes(Values{value.value()}, joint(fold), lanes, at)[0];
+}
+
+Values reduce_lanes(const Values& values, const JointFold& fold, int lanes, SourceLine at) {
+  const CallSite site(at);
+  check_lanes(lanes, site.line());
+  if (values.empty()) fail(site.line(), "a reduction needs at least one value");
+  Values total = values;
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    Values others;
+    for (const Value& value : total) others.push_back(shuffle(value, distance, Shuffle::butterfly));
+    total = apply_fold(fold, total, others, site.line());
+  }
+  return total;
+}
+
+Value scan_lanes(const Operand& value, const Fold& fold, int lanes, SourceLine at) {
+  const CallSite site(at);
+  check_lanes(lanes, site.line());
+  const Value position = lane_index() & (lanes - 1);
+  Operand total = value.value();
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    const Value below = shuffle(total, distance, Shuffle::up);
+    total = select(position >= distance, apply_fold(joint(fold), {below}, {total.value()}, site.line())[0], total);
+  }
+  return total.value();
+}
+
+Value any_lane(const Operand& condition) {
+  const CallSite site(condition.at());
+  return ballot(condition) != 0;
+}
+
+Value all_lanes(const Operand& condition) {
+  const CallSite site(condition.at());
+  return !any_lane(!condition.as(boolean, "the condition of all_lanes"));
+}
+
+Reducer::Reducer(const std::string& name, const ReducerOptions& options, SourceLine at)
+    : name_(name), options_(options), calls_({constant(i32, {0, at})}, at) {
+  const CallSite site(at);
+  if (options.warps < 0 || options.warps > 32 || options.words < 1 || options.words > 64) {
+    fail(site.line(), "reducer '{}' is for {} warps and {} words; a role has up to 32 warps, and a call 1 to 64 words",
+         name, options.warps, options.words);
+  }
+  const int all = options.warps == 0 ? role_threads() : options.warps * kWarpThreads;
+  const int threads = options.threads == 0 ? all : options.threads;
+  if (threads < 1 || all % kWarpThreads != 0 || all % threads != 0 ||
+      std::max(threads, kWarpThreads) % std::min(threads, kWarpThreads) != 0) {
+    fail(site.line(),
+         "reducer '{}' cannot cut {} threads into groups of {}: it needs whole warps, in equal groups of whole warps "
+         "or of 1, 2, 4, 8 or 16 lanes",
+         name, all, threads);
+  }
+  options_.threads = threads;
+  options_.warps = all / kWarpThreads;
+  blocks_ = count_blocks(options.cluster);
+  if (blocks_ > 1 && threads < kWarpThreads)
+    fail(site.line(), "reducer '{}' spans a cluster, so its groups must be whole warps, not {} threads", name, threads);
+  if (blocks_ == 1 && threads <= kWarpThreads) return;
+
+  const int groups = all / threads;
+  partials_ = shared(name, u32, {2, groups, threads / kWarpThreads * blocks_ * round_up(options.words, kVectorWords)});
+  if (blocks_ > 1) {
+    landed_.emplace(name + ".landed", 2 * groups, 1);
+  } else if (groups > 1 && threads != kWarpgroupThreads) {
+    written_.emplace(name, threads, groups);
+  }
+}
+
+Value Reducer::operator()(const Operand& value, const Fold& fold, SourceLine at) const {
+  return (*this)(Values{value.value()}, joint(fold), at)[0];
+}
+
+Values Reducer::operator()(const Values& values, const JointFold& fold, SourceLine at) const {
+  const CallSite site(at);
+  if (role_threads() != options_.warps * kWarpThreads) {
+    fail(site.line(), "reducer '{}' was made for {} warps, but is used by {} threads; set its option `warps`", name_,
+         options_.warps, role_threads());
+  }
+  int needed = 0;
+  for (const Value& value : values) needed += value.type().bits() == 64 ? 2 : 1;
+  if (needed > options_.words) {
+    fail(site.line(), "({}) take {} words, but reducer '{}' has room for {}; raise its option `words`",
+         types_of(values), needed, name_, options_.words);
+  }
+  Values mine = reduce_lanes(values, fold, std::min(options_.threads, kWarpThreads));
+  if (!partials_) return mine;
+
+  const Values words = to_words(mine);
+  const auto width = static_cast<int>(words.size());
+  const View partials = exchange(words);
+  // With no identity to pad with, only as many lanes take part as share the partial results evenly.
+  const int count = options_.threads / kWarpThreads * blocks_;
+  const int lanes = std::gcd(count, kWarpThreads);
+  const auto partial = [&](int first) {
+    return from_words(partials.load_run({((lane_index() & (lanes - 1)) + first) * width}, width), values);
+  };
+  Values total = partial(0);
+  for (int first = lanes; first < count; first += lanes) total = apply_fold(fold, total, partial(first), site.line());
+  return reduce_lanes(total, fold, lanes);
+}
+
+// A half is written again two calls later. By then the writer has seen every warp's words of the call between, which
+// each warp hands over only after it has read this call's.
+View Reducer::exchange(const Values& words) const {
+  const int warps = options_.threads / kWarpThreads;
+  const auto width = static_cast<int>(words.size());
+  const Value group = warps == options_.warps ? constant(i32, 0) : warp_in_role() / warps;
+  const Value warp = warp_in_role() - group * warps;
+  const Value call = calls_.get(0);
+  calls_.set(0, {call + 1});
+  View partials = (*partials_)(call & 1, group);
+  if (blocks_ == 1) {
+    partials.store_run({warp * width}, words, {.when = lane_index() == 0});
+    sync_group(group);
+    return partials;
+  }
+
+  const Barrier landed = (*landed_)[group * 2 + (call & 1)];
+  if_((warp == 0) & (lane_index() == 0), [&] { landed.arrive_expecting(blocks_ * warps * width * 4); });
+  sync_warp();
+  if_(lane_index() < blocks_, [&] {
+    const Value first = (cluster_rank(options_.cluster) * warps + warp) * width;
+    for (int done = 0; done < width; done += kVectorWords) {
+      store_async({words.begin() + done, words.begin() + std::min(width, done + kVectorWords)}, partials,
+                  {first + done}, landed, rank_of_member(lane_index(), options_.cluster));
+    }
+  });
+  landed.wait(call >> 1 & 1);
+  return partials;
+}
+
+void Reducer::sync_group(const Value& group) const {
+  if (written_) return written_->sync(group);
+  options_.threads == kWarpgroupThreads ? sync_warpgroup() : sync_role();
+}
+
+}  // namespace heddle
