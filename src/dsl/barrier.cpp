@@ -5,6 +5,7 @@
 #include "heddle/dsl/launch.h"
 #include "heddle/dsl/shared.h"
 #include "heddle/dsl/threads.h"
+#include "src/dsl/announcement.h"
 #include "src/dsl/recorder.h"
 
 namespace heddle {
@@ -101,14 +102,32 @@ Barrier Barriers::operator[](const Operand& index) const {
 
 void dsl::publish_barriers(SourceLine at) {
   Recorder& recorder = Recorder::current(at);
-  if (!std::exchange(recorder.barriers_unpublished, false)) return;
   const CallSite site(at);
+  finish_announcement(at);
+  if (!std::exchange(recorder.barriers_unpublished, false)) return;
   recorder.before_open_regions([] {
     if (cluster_size() == 1) return sync_block();
     fence_barrier_init();
     cluster_arrive(Order::relaxed);
     cluster_wait();
   });
+}
+
+void announce_barriers(SourceLine at) {
+  const CallSite site(at);
+  Recorder& recorder = Recorder::current(at);
+  if (!recorder.at_top_level())
+    refuse(at, "announce_barriers must stand at the kernel's top level, outside roles, branches and loops");
+  if (cluster_size() == 1 || !std::exchange(recorder.barriers_unpublished, false)) return;
+  fence_barrier_init();
+  cluster_arrive(Order::relaxed);
+  recorder.barriers_announced = true;
+  defer([line = site.line()] { finish_announcement(line); });
+}
+
+void dsl::finish_announcement(SourceLine at) {
+  Recorder& recorder = Recorder::current(at);
+  if (std::exchange(recorder.barriers_announced, false)) recorder.before_open_regions([&] { cluster_wait(at); });
 }
 
 void fence_async_proxy(Space space, SourceLine at) { instruction("fence.proxy_async", {space}, {}, {}, at); }

@@ -1,6 +1,7 @@
 #include "heddle/dsl/threads.h"
 
 #include "heddle/dsl/launch.h"
+#include "src/dsl/announcement.h"
 #include "src/dsl/recorder.h"
 
 namespace heddle {
@@ -117,6 +118,7 @@ void sync_cluster(SourceLine at) {
 void cluster_arrive(Order order, SourceLine at) {
   if (order != Order::release && order != Order::relaxed)
     refuse(at, "cluster_arrive takes Order::release or Order::relaxed");
+  finish_announcement(at);
   instruction("cluster_arrive", {order == Order::relaxed}, {}, {}, at);
 }
 

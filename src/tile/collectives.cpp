@@ -162,6 +162,7 @@ Reducer::Reducer(const std::string& name, const ReducerOptions& options, SourceL
   partials_ = shared(name, u32, {2, groups, threads / kWarpThreads * blocks_ * round_up(options.words, kVectorWords)});
   if (blocks_ > 1) {
     landed_.emplace(name + ".landed", 2 * groups, 1);
+    announce_barriers();
   } else if (groups > 1 && threads != kWarpgroupThreads) {
     written_.emplace(name, threads, groups);
   }

@@ -61,6 +61,10 @@ class Barriers {
   View storage_;
 };
 
+/// All threads call it, at the kernel's top level. Starts the cluster's sync for the barriers declared so far, which
+/// ends before their first use, so that the work between the two hides its cost.
+void announce_barriers(SourceLine at = {});
+
 /// Any thread calls it. Orders this thread's ordinary accesses to a space, and those ordered before them, before
 /// later TMA copies and wgmmas.
 void fence_async_proxy(Space space = Space::shared, SourceLine at = {});
