@@ -20,6 +20,8 @@ struct Request {
   std::string device, input, output;
   std::string arch = "sm_90a", emit;
   bool json = false;
+  std::string trace;
+  int regions = 256;
 
   /// For the simulator.
   uint64_t seed = 0;

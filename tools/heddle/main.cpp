@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "tools/heddle/commands.h"
+#include "tools/heddle/layout.h"
 
 namespace heddle::tool {
 namespace {
@@ -28,6 +29,11 @@ int dispatch(int count, char** words) {
   run->add_option("--device", request.device, "cuda, cuda:N or sim; by default the GPU if there is one");
   run->add_option("--in", request.input, "Read the inputs from a safetensors file")->check(check_path);
   run->add_option("--out", request.output, "Write the outputs to a safetensors file")->check(check_path);
+  CLI::Option* trace =
+      run->add_option("--trace", request.trace, "Write the profile regions to a file that Perfetto opens")->check(check_path);
+  run->add_option("--regions", request.regions, "The most regions that a warpgroup's trace holds")
+      ->check(CLI::Range(1, 65536))
+      ->needs(trace);
   run->add_option("--seed", request.seed, "Simulator: pick a random schedule");
   run->add_option("--sms", request.sm_count, "Simulator: the number of SMs")->check(CLI::Range(1, 1024));
   run->add_flag("--no-checks", request.no_checks, "Simulator: look for no races");
@@ -40,6 +46,13 @@ int dispatch(int count, char** words) {
       ->check(check_path);
   CLI::App* bench = kernel_command(app, "bench", "Time kernels against their peers", request, false);
   bench->add_option("--device", request.device, "cuda or cuda:N; sim times the simulator itself");
+  CLI::App* layout = app.add_subcommand("layout", "Draw a fragment layout or a swizzle as an SVG");
+  layout
+      ->add_option("name", request.name,
+                   "accumulator, warp_accumulator, warp_right_operand, operand, row, column, strided or swizzle")
+      ->required();
+  layout->add_option("keys", request.keys, "Sizes, as key=value");
+  layout->add_option("-o,--output", request.output, "Where to write it; by default, standard output")->check(check_path);
   std::string action;
   CLI::App* cache = app.add_subcommand("cache", "Describe or empty the disk cache");
   cache->add_option("action", action, "info or clear")->required()->check(CLI::IsMember({"info", "clear"}));
@@ -58,6 +71,7 @@ int dispatch(int count, char** words) {
   if (*run) return run_command(request);
   if (*compile) return compile_command(request);
   if (*bench) return bench_command(request);
+  if (*layout) return layout_command(request);
   return *cache ? cache_command(action == "clear") : doctor_command();
 }
 

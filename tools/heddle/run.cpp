@@ -3,6 +3,7 @@
 #include "tools/heddle/files.h"
 #include "tools/heddle/json.h"
 #include "tools/heddle/safetensors.h"
+#include "tools/heddle/trace.h"
 
 namespace heddle::tool {
 
@@ -102,8 +103,11 @@ int run_command(const Request& request) {
     outcome.findings = error.findings();
   }
   outcome.banks = simulator.bank_conflicts();
+  const bool traces = !request.trace.empty() && outcome.verdict && outcome.verdict->passed;
+  const std::string summary = traces ? write_trace(problem, device, request.trace, request.regions) : "";
   request.json ? print_json(outcome, problem, device, request.bank_conflicts)
                : print_text(outcome, problem, device, options.checks);
+  if (traces && !request.json) say("{}", summary);
   return outcome.verdict && outcome.verdict->passed ? kGood : kWrong;
 }
 
