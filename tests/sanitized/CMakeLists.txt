@@ -7,7 +7,7 @@ find_package(nlohmann_json REQUIRED)
 heddle_sources(sources ${root}/runtime)
 add_library(sanitized_runtime STATIC ${sources} ${root}/tools/heddle/host_tensor.cpp ${root}/tools/heddle/safetensors.cpp)
 heddle_target(sanitized_runtime)
-target_compile_options(sanitized_runtime PUBLIC ${sanitizers} -O0 PRIVATE -fsanitize=fuzzer-no-link)
+target_compile_options(sanitized_runtime PUBLIC ${sanitizers} PRIVATE -O1 -fsanitize=fuzzer-no-link)
 target_include_directories(sanitized_runtime PUBLIC ${root}/include)
 target_include_directories(sanitized_runtime SYSTEM PRIVATE ${CudaParts_INCLUDE_DIR})
 target_link_libraries(sanitized_runtime PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS} Threads::Threads)
@@ -16,6 +16,7 @@ target_link_options(sanitized_runtime PUBLIC ${sanitizers})
 add_executable(sanitized_tests ../support/main.cpp ../support/checks.cpp ../support/numbers.cpp
   ../runtime/binding_test.cpp ../runtime/dtype_test.cpp ../runtime/tensor_test.cpp ../tools/safetensors_test.cpp)
 heddle_target(sanitized_tests)
+target_compile_options(sanitized_tests PRIVATE -O0)
 target_link_libraries(sanitized_tests PRIVATE sanitized_runtime Catch2::Catch2)
 
 # clang-tidy sees these files through their ordinary targets.

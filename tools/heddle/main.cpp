@@ -30,7 +30,8 @@ int dispatch(int count, char** words) {
   run->add_option("--in", request.input, "Read the inputs from a safetensors file")->check(check_path);
   run->add_option("--out", request.output, "Write the outputs to a safetensors file")->check(check_path);
   CLI::Option* trace =
-      run->add_option("--trace", request.trace, "Write the profile regions to a file that Perfetto opens")->check(check_path);
+      run->add_option("--trace", request.trace, "Write the profile regions to a file that Perfetto opens")
+          ->check(check_path);
   run->add_option("--regions", request.regions, "The most regions that a warpgroup's trace holds")
       ->check(CLI::Range(1, 65536))
       ->needs(trace);
@@ -52,7 +53,8 @@ int dispatch(int count, char** words) {
                    "accumulator, warp_accumulator, warp_right_operand, operand, row, column, strided or swizzle")
       ->required();
   layout->add_option("keys", request.keys, "Sizes, as key=value");
-  layout->add_option("-o,--output", request.output, "Where to write it; by default, standard output")->check(check_path);
+  layout->add_option("-o,--output", request.output, "Where to write it; by default, standard output")
+      ->check(check_path);
   std::string action;
   CLI::App* cache = app.add_subcommand("cache", "Describe or empty the disk cache");
   cache->add_option("action", action, "info or clear")->required()->check(CLI::IsMember({"info", "clear"}));
