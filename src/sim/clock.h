@@ -26,6 +26,10 @@ enum class Track : uint8_t {
   fenced_global,
   fenced_init,
   fenced_copy,
+  /// By thread: its tcgen05 commits whose MMAs have finished.
+  mma,
+  /// By warp: its accesses to tensor memory that precede a fence.
+  tensor,
   /// By warp: the instructions that its lanes have executed together; its retired wgmma groups.
   warp_step,
   wgmma,
@@ -39,7 +43,7 @@ enum class Track : uint8_t {
   count
 };
 
-inline bool is_per_warp(Track track) { return track == Track::warp_step || track == Track::wgmma; }
+inline bool is_per_warp(Track track) { return track >= Track::tensor && track <= Track::wgmma; }
 
 /// A point in time: it has passed for whoever's clock has reached `epoch` in this place.
 struct Stamp {

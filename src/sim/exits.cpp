@@ -3,6 +3,7 @@
 #include "runtime/support.h"
 #include "src/sim/banks.h"
 #include "src/sim/memory.h"
+#include "src/sim/tensor_memory.h"
 
 namespace heddle::sim {
 
@@ -19,8 +20,13 @@ void report_early_exit(Engine& engine, const Block& block, const Deed& visitor) 
     finding.message = "a block may exit before a TMA store has read its shared memory";
     finding.fix = "the issuing thread commits the store and waits for it before it ends";
   } else if (visitor.stamp.track == Track::barrier) {
-    finding.message = "a block may exit while a copy is still writing its shared memory";
-    finding.fix = "wait on the copy's barrier before the block ends";
+    finding.message = opcode.starts_with("tcgen05") || opcode.starts_with("cp.async.mbarrier")
+                          ? "a block may exit while an arrival is still on its way to one of its barriers"
+                          : "a block may exit while a copy is still writing its shared memory";
+    finding.fix = "wait on that barrier before the block ends";
+  } else if (visitor.stamp.track == Track::mma) {
+    finding.message = "a block may exit while an MMA still uses its memory";
+    finding.fix = "commit the MMA to a barrier of each block that it uses, and wait on that";
   } else {
     finding.message =
         format("the block of rank {} may have exited by the time that another reaches its shared memory", block.rank);
@@ -59,6 +65,12 @@ void retire_thread(Engine& engine, Thread& thread) {
 void retire_block(Engine& engine, Block& block) {
   for (const Deed& visitor : block.visitors) {
     if (!block.exited.clock.passed(visitor.stamp)) report_early_exit(engine, block, visitor);
+  }
+  if (engine.checks && block.tensor_memory && block.tensor_memory->allocated) {
+    engine.report({.kind = Finding::Kind::early_exit,
+                   .message = "a block exits with tensor memory allocated",
+                   .parties = {engine.party(*block.tensor_memory->allocated, "allocates it")},
+                   .fix = "free all of it before the end"});
   }
   for (Thread& thread : block.threads) {
     for (Thread::BulkStore& store : thread.bulk_stores) (store.write ? store.write : store.read())();

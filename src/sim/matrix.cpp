@@ -52,6 +52,17 @@ void ElementReader::read_piece(const uint8_t* piece, float* numbers, size_t step
   }
 }
 
+SharedMatrix SharedMatrix::decode(uint64_t descriptor, DType type, uint32_t rows, bool mn_major) {
+  const auto field = [&](int from) { return static_cast<uint32_t>(descriptor >> from & 0x3fff) << 4; };
+  return {.start = field(0) - kSharedStart,
+          .leading = field(16),
+          .stride = field(32),
+          .swizzle = std::array{0U, 128U, 64U, 32U}[descriptor >> 62],
+          .mn_major = mn_major,
+          .type = type,
+          .rows = rows};
+}
+
 std::vector<uint32_t> SharedMatrix::pieces() const {
   std::vector<uint32_t> offsets(size_t{rows} * 2);
   uint32_t* next = offsets.data();
@@ -80,6 +91,19 @@ std::vector<float> SharedMatrix::read(const uint8_t* shared) const {
     element.read_piece(shared + *next++, &numbers[size_t{k} * rows + row], mn_major ? 1 : rows);
   });
   return numbers;
+}
+
+void add_products(float* sums, const std::vector<float>& a, const std::vector<float>& b, size_t depth) {
+  constexpr size_t kRows = 128;
+  const size_t columns = b.size() / depth;
+  for (size_t column = 0; column < columns; ++column, sums += kRows) {
+    std::array<float, kRows> products{};
+    for (size_t k = 0; k < depth; ++k) {
+      const float factor = b[k * columns + column];
+      for (size_t row = 0; row < kRows; ++row) products[row] += a[k * kRows + row] * factor;
+    }
+    for (size_t row = 0; row < kRows; ++row) sums[row] += products[row];
+  }
 }
 
 }  // namespace heddle::sim

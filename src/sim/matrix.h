@@ -20,6 +20,9 @@ struct SharedMatrix {
   DType type;
   uint32_t rows = 0;
 
+  /// From the fields that Hopper's and Blackwell's descriptors have in common.
+  static SharedMatrix decode(uint64_t descriptor, DType type, uint32_t rows, bool mn_major);
+
   uint32_t depth() const { return 256 / type.bits(); }
 
   /// The offset of each 16 bytes of it, the first rows first.
@@ -27,6 +30,9 @@ struct SharedMatrix {
   /// The numbers, with element (row, k) at `k * rows + row`.
   std::vector<float> read(const uint8_t* shared) const;
 };
+
+/// Adds a * b^T, both as `SharedMatrix::read` gives them, into sums that lie column by column. `a` has 128 rows.
+void add_products(float* sums, const std::vector<float>& a, const std::vector<float>& b, size_t depth);
 
 /// Reads elements as a matrix unit does: f32 is cut to tf32.
 class ElementReader {

@@ -124,6 +124,12 @@ Place locate(Engine& engine, const Thread& thread, const Request& request) {
   return {reinterpret_cast<uint8_t*>(address), nullptr, number < 0 || run.ranges[number].tracked};
 }
 
+void locate_pieces(Engine& engine, const Thread& thread, std::span<const uint32_t> offsets) {
+  const auto [first, last] = std::ranges::minmax(offsets);
+  const uint32_t base = thread.block->rank << kRankShift | kSharedStart;
+  locate(engine, thread, {Space::shared, base + first, size_t{last} - first + 16, 16});
+}
+
 std::string name_of(const Run& run, Place place, int buffer) {
   const uint64_t address = place.block ? place.offset() : reinterpret_cast<uint64_t>(place.data);
   const int number = find_buffer(run, place.block != nullptr, address, 1, buffer);

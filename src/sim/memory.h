@@ -30,6 +30,8 @@ struct Request {
 
 /// Finds the bytes, or ends the simulation with a finding.
 Place locate(Engine& engine, const Thread& thread, const Request& request);
+/// Checks that the 16 bytes at each of `offsets` lie in one buffer of shared memory.
+void locate_pieces(Engine& engine, const Thread& thread, std::span<const uint32_t> offsets);
 
 /// Checks an access against the history of its bytes, and adds it. It is ordered after what some lane knows in each
 /// warp of `threads`. `stored` is the value of an ordinary store, which must not be in memory yet.

@@ -53,6 +53,7 @@ std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& la
   switch (earlier.deed.stamp.track) {
     case Track::wgmma:
     case Track::wgmma_of_four: return "call wgmma_wait for that MMA, in every warp, before the memory is released";
+    case Track::mma: return "commit the MMA to a barrier, and wait on that before the memory is reused";
     case Track::bulk_read:
       return "the thread that issued the store must commit it and wait for that very group, then sync with the writers";
     case Track::bulk_write:

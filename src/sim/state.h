@@ -23,6 +23,7 @@ struct Block;
 struct Cluster;
 struct Run;
 struct Step;
+struct TensorMemory;
 class Engine;
 
 /// As on the hardware, shared addresses start above the system's kilobyte, and carry their block's rank on top.
@@ -216,6 +217,7 @@ struct Block {
 
   std::vector<uint8_t> shared;
   std::vector<Cell> history;
+  std::shared_ptr<TensorMemory> tensor_memory;
   std::map<uint32_t, MBarrier> mbarriers;
   uint16_t mbarriers_made = 0;
   std::array<CountingBarrier, Target::kNamedBarriers> named_barriers;

@@ -21,14 +21,16 @@ enum class Steady : uint8_t { text, presence };
 /// In several schedules, the broken kernel has a finding that mentions `parts` and the blamed lines, and the mended
 /// kernel has none.
 inline void check_twins(const std::function<void(const Twin&)>& body, const std::vector<std::string>& parts,
-                        Steady steady = Steady::text, SourceLine at = {}) {
+                        Steady steady = Steady::text, const Target& target = {}, SourceLine at = {}) {
   for (uint64_t seed = 0; seed < 4; ++seed) {
     INFO(to_string(at) << ", seed " << seed);
     std::vector<std::string> expected = parts;
-    const std::vector<Finding> found = findings([&](Signature& sig) { body({sig, true, expected}); }, {.seed = seed});
+    const std::vector<Finding> found =
+        findings([&](Signature& sig) { body({sig, true, expected}); }, {.target = target, .seed = seed});
     CHECK(found.size() == 1);
     if (!found.empty() && (seed == 0 || steady == Steady::text)) check_mentions(to_string(found[0]), expected, at);
-    for (const Finding& alarm : findings([&](Signature& sig) { body({sig, false, expected}); }, {.seed = seed}))
+    for (const Finding& alarm :
+         findings([&](Signature& sig) { body({sig, false, expected}); }, {.target = target, .seed = seed}))
       FAIL_CHECK("in the mended twin: " << to_string(alarm));
   }
 }

@@ -210,8 +210,8 @@ Deed commit_to_phase(Engine& engine, Thread& issuer, MBarrier& barrier) {
   if (!engine.checks) return deed;
   // A copy publishes nothing that its issuer wrote. But it does prove that what its issuer waited for is over.
   issuer.publish(barrier.causes);
-  for (const Track track : {Track::barrier, Track::launch})
-    barrier.released.clock.join_track(issuer.clock, track, track);
+  for (const Track track : {Track::barrier, Track::launch, Track::warp_step})
+    barrier.released.clock.join_track(barrier.causes.clock, track, track);
   visit(engine, *barrier.block, deed);
   return deed;
 }

@@ -95,8 +95,12 @@ void load_into(const Step& step, const Box& box, bool tracked, uint32_t destinat
   Block& block = *image.block;
   const Deed deed = start_copy(engine, step.thread(), barrier, box.bytes, [box, &block, start = image.offset()] {
     box.for_each_piece(start, [&](uint32_t offset, const uint8_t* source, size_t inside) {
-      std::memset(&block.shared[offset], 0, 16);
-      if (inside != 0) std::memcpy(&block.shared[offset], source, inside);
+      uint8_t* piece = &block.shared[offset];
+      if (inside == 16) {
+        std::memcpy(piece, source, 16);
+      } else {
+        std::fill(std::copy_n(source, inside, piece), piece + 16, 0);
+      }
     });
   });
   if (!engine.checks) return;

@@ -61,24 +61,11 @@ void hold_registers(const Step& step) {
   }
 }
 
-SharedMatrix decode_descriptor(uint64_t bits, DType type, uint32_t rows, bool mn_major) {
-  const auto field = [&](int from) { return static_cast<uint32_t>(bits >> from & 0x3fff) << 4; };
-  return {.start = field(0) - kSharedStart,
-          .leading = field(16),
-          .stride = field(32),
-          .swizzle = std::array{0U, 128U, 64U, 32U}[bits >> 62],
-          .mn_major = mn_major,
-          .type = type,
-          .rows = rows};
-}
-
 /// Each warp reads its own 16 rows of A, and all of B.
 void check_reads(const Step& step, const SharedMatrix& matrix, bool is_a) {
   Block& block = step.block();
   const std::vector<uint32_t> pieces = matrix.pieces();
-  const auto [first, last] = std::ranges::minmax(pieces);
-  const uint32_t base = block.rank << kRankShift | kSharedStart;
-  locate(step.engine, step.thread(), {Space::shared, base + first, size_t{last} - first + 16, 16});
+  locate_pieces(step.engine, step.thread(), pieces);
   const uint32_t group = warpgroup_of(step.thread()).committed + 1;
   const size_t parts = is_a ? 4 : 1;
   for (size_t part = 0; part < parts; ++part) {
@@ -193,13 +180,13 @@ struct Multiplication {
 void multiply(Step& step) {
   const bool in_registers = step.attribute(4) != 0;
   const size_t operands = step.site.entry->operands.size();
-  Multiplication work{
-      .a = decode_descriptor(in_registers ? 0 : step.operand(2), step.type_attribute(2), kRows, step.attribute(5) != 0),
-      .b = decode_descriptor(step.operand(0), step.type_attribute(3), step.attribute<uint32_t>(0),
-                             step.attribute(6) != 0),
-      .sum_type = step.type_attribute(1),
-      .adds = step.operand(1) != 0,
-      .shared = step.block().shared.data()};
+  Multiplication work{.a = SharedMatrix::decode(in_registers ? 0 : step.operand(2), step.type_attribute(2), kRows,
+                                                step.attribute(5) != 0),
+                      .b = SharedMatrix::decode(step.operand(0), step.type_attribute(3), step.attribute<uint32_t>(0),
+                                                step.attribute(6) != 0),
+                      .sum_type = step.type_attribute(1),
+                      .adds = step.operand(1) != 0,
+                      .shared = step.block().shared.data()};
   for (size_t index = 0; index < 128; ++index) {
     const Thread& thread = step.threads[index];
     work.sums[index] = reinterpret_cast<uint8_t*>(thread.in[operands]);
