@@ -1,12 +1,13 @@
 // Fragments to and from memory.
 
+#include <algorithm>
 #include <numeric>
 
 #include "heddle/dsl/instruction.h"
 #include "heddle/dsl/launch.h"
 #include "heddle/dsl/threads.h"
 #include "heddle/tile/fragment.h"
-#include "runtime/support.h"
+#include "src/dsl/recorder.h"
 
 namespace heddle {
 
@@ -17,6 +18,9 @@ namespace {
 void check_shape(const View& view, const Layout& layout, SourceLine at) {
   if (layout.is_splat() && element_count(layout.shape()) != 1)
     fail(at, "{} gives no thread a place in {}; broadcast it to a layout first", layout, view);
+  const dsl::Recorder& recorder = dsl::Recorder::current(at);
+  if ((recorder.role.index >= 0 || recorder.block_set) && role_threads() < layout.threads())
+    fail(at, "{} is spread over {} threads, but there are only {} here", layout, layout.threads(), role_threads());
   const bool flattens = layout.shape().size() == 1 && element_count(view.shape()) == layout.shape()[0];
   if (view.shape() != layout.shape() && !flattens) fail(at, "{} and {} differ in shape", view, layout);
 }
@@ -25,6 +29,11 @@ void check_shape(const View& view, const Layout& layout, SourceLine at) {
 bool runs_down(const Layout& layout) {
   const std::vector<Layout::Digit>& slots = layout.slot_digits();
   return layout.shape().size() == 2 && !slots.empty() && slots[0].dim == 0 && slots[0].stride == 1;
+}
+
+/// Whether the layout is a stack of matrices, each of which is spread over the threads alike.
+bool is_stack(const Layout& layout) {
+  return layout.shape().size() > 2 && std::ranges::count(layout.thread_digits(), 0, &Layout::Digit::dim) == 0;
 }
 
 Index shifted(Index origin, const Shape& offset) {
@@ -155,6 +164,29 @@ class Places {
   Operand flips_ = false, shift_ = 0;
 };
 
+std::vector<Value> read_layers(const View& from, const Layout& stack, const AccessOptions& options) {
+  std::vector<std::vector<Value>> layers;
+  for (int64_t index = 0; index < stack.shape()[0]; ++index)
+    layers.push_back(load(from[index], stack.without(0), options).values());
+  // Removing a dimension keeps the order of the other digits, so each layer's slots come up in order.
+  std::vector<size_t> taken(layers.size());
+  std::vector<Value> values;
+  for (int slot = 0; slot < stack.slots(); ++slot) {
+    const int64_t index = stack.slot_offset(slot)[0];
+    values.push_back(layers[index][taken[index]++]);
+  }
+  return values;
+}
+
+void write_layers(const Fragment& from, const View& to, const AccessOptions& options) {
+  const Layout layer = from.layout().without(0);
+  const std::vector<Value> values = from.values();
+  std::vector<std::vector<Value>> layers(from.shape()[0]);
+  for (int slot = 0; slot < std::ssize(values); ++slot)
+    layers[from.layout().slot_offset(slot)[0]].push_back(values[slot]);
+  for (int64_t index = 0; index < std::ssize(layers); ++index) store({layer, layers[index]}, to[index], options);
+}
+
 std::vector<Value> read(const View& from, const Layout& layout, const AccessOptions& options) {
   std::vector<Value> values;
   for (const MatrixAccess& access : as_matrices(from, layout, options)) {
@@ -206,6 +238,7 @@ AccessOptions store_options(const Fragment& from, const View& to, const AccessOp
 Fragment load(const View& from, const Layout& layout, const AccessOptions& options, SourceLine at) {
   const CallSite site(at);
   check_shape(from, layout, site.line());
+  if (is_stack(layout)) return {layout, read_layers(from, layout, options)};
   return {layout,
           runs_down(layout) ? read(from.transposed(), layout.transposed(), options) : read(from, layout, options)};
 }
@@ -221,6 +254,7 @@ void store(const Fragment& from, const View& to, const AccessOptions& options, S
   const CallSite site(at);
   const AccessOptions once = store_options(from, to, options, site.line());
   const Layout& layout = from.layout();
+  if (is_stack(layout)) return write_layers(from, to, options);
   runs_down(layout) ? write(from, layout.transposed(), to.transposed(), once) : write(from, layout, to, once);
 }
 

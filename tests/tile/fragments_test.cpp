@@ -80,7 +80,6 @@ double fold_up_to(int64_t count, const std::function<double(int64_t)>& term, boo
   return greatest ? *std::ranges::max_element(terms) : std::accumulate(terms.begin(), terms.end(), 0.0);
 }
 
-Value greater(const Operand& a, const Operand& b) { return max(a, b); }
 double position(int64_t row, int64_t column) { return static_cast<double>(row * 1000 + column); }
 
 }  // namespace
@@ -200,20 +199,20 @@ TEST_CASE("reductions fold rows, columns or everything, in each warpgroup apart"
     const Value group = warp_index() >> 2;
     const View given = trial.input(f32, {128, 16})(chunk(group, 64));
     const Fragment x = load(given, Layout::accumulator(64, 16));
-    store(reduce(x, 1, greater), trial.output(f32, {2, 64}, [](int64_t g, int64_t r) {
+    store(reduce(x, 1, fold::max), trial.output(f32, {2, 64}, [](int64_t g, int64_t r) {
       return fold_up_to(16, [&](int64_t c) { return pattern(g * 64 + r, c); }, true);
     })[group]);
     const auto column_sum = [](int64_t g, int64_t c) {
       return fold_up_to(64, [&](int64_t r) { return pattern(g * 64 + r, c); });
     };
     Fragment total = full(Layout::column(16), 0.0);
-    for_(3, [&](Value step) { total += reduce(x * step.to(f32), 0, std::plus()); });
+    for_(3, [&](Value step) { total += reduce(x * step.to(f32), 0, fold::sum); });
     store(total / 3, trial.output(f32, {2, 16}, column_sum)[group]);
 
     const ReduceOptions options{.scratch = shared("scratch", f32, {2, 4})[group]};
     const int64_t left = shared_bytes_left();
     trial.expect_slots(
-        {reduce(load(given), std::plus(), options), reduce(x, std::plus(), options)},
+        {reduce(load(given), fold::sum, options), reduce(x, fold::sum, options)},
         [&](int64_t t, int64_t) { return fold_up_to(16, [&](int64_t c) { return column_sum(t / 128, c); }); });
     CHECK(shared_bytes_left() == left);
   });
@@ -225,7 +224,7 @@ TEST_CASE("a layout of the user's own gets every operation") {
     const Layout own({16, 12}, {{8, 0, 1}, {4, 1, 3}}, {{3, 1, 1}, {2, 0, 8}});
     const Fragment x = load(trial.input(f32, {16, 12}), own);
     trial.expect_slots(x.values(), [](int64_t t, int64_t s) { return pattern(t % 8 + s / 3 * 8, t / 8 * 3 + s % 3); });
-    trial.expect(x - reduce(x, 1, greater) + reduce(x, 0, std::plus()), [](int64_t r, int64_t c) {
+    trial.expect(x - reduce(x, 1, fold::max) + reduce(x, 0, fold::sum), [](int64_t r, int64_t c) {
       return pattern(r, c) -
              fold_up_to(
                  12, [&](int64_t i) { return pattern(r, i); }, true) +
@@ -239,7 +238,7 @@ TEST_CASE("a layout of the user's own gets every operation") {
     const Value group = warp_index() / 3;
     const Fragment x =
         load(trial.input(i32, {32, 12})(chunk(group, 16)), Layout({16, 12}, {{6, 1, 1}, {16, 0, 1}}, {{2, 1, 6}}));
-    store(reduce(x, 1, std::plus()), trial.output(i32, {2, 16}, [](int64_t g, int64_t r) {
+    store(reduce(x, 1, fold::sum), trial.output(i32, {2, 16}, [](int64_t g, int64_t r) {
       return fold_up_to(12, [&](int64_t c) { return pattern(g * 16 + r, c); });
     })[group]);
   });
@@ -282,6 +281,18 @@ TEST_CASE("tiled stores and loads make the swizzled image") {
     });
     if (type == f16) check_mentions(tiled.ptx(), {"stmatrix", "ldmatrix"});
   }
+}
+
+TEST_CASE("a tall fragment goes to a stack of tiles") {
+  const Trial stacked(128, [](Trial& trial) {
+    const View tiles = shared("tiles", f16, {2, 64, 32}, swizzle(32));
+    const Fragment x = load(trial.input(f16, {128, 32}), Layout::accumulator(128, 32)).reshaped({2, 64, 32});
+    store(x, tiles);
+    sync_block();
+    trial.expect(load(tiles[1]), [](int64_t r, int64_t c) { return pattern(r + 64, c); });
+    trial.expect(load(tiles, x.layout()).reshaped({128, 32}), pattern);
+  });
+  check_mentions(stacked.ptx(), {"stmatrix", "ldmatrix"});
 }
 
 TEST_CASE("matrices are loaded and stored transposed") {
@@ -371,16 +382,17 @@ TEST_CASE("a mismatch names both sides and the user's line") {
   refused([](Fragment& x) { x(all, range(16, 8)); }, {own, "lie outside"});
   refused([](Fragment& x) { x(all, chunk(warp_index(), 8)); }, {own, "fixed while recording"});
   refused([](Fragment& x) { x(3); }, {own, "only into ranges"});
-  refused([](Fragment& x) { reduce(x, 2, std::plus()); }, {own, "no dimension 2"});
-  refused([](Fragment& x) { reduce(x, 0, std::plus(), {shared("s", f32, {4})}); }, {own, "shared f32[64]", "shared f32[4] 's'"});
+  refused([](Fragment& x) { reduce(x, 2, fold::sum); }, {own, "no dimension 2"});
+  refused([](Fragment& x) { reduce(x, 0, fold::sum, {shared("s", f32, {4})}); }, {own, "shared f32[64]", "shared f32[4] 's'"});
   refused([](Fragment& x) { store(x, shared("s", f32, {64, 8})); }, {own, "shared f32[64, 8] 's'"});
   refused([](Fragment& x) { store(x, shared("s", f16, {64, 16})); }, {"f32 " + own, "shared f16[64, 16] 's'"});
   refused([](Fragment& x) { mma(x, x, x.transposed()); }, {own, "mma adds"});
   refused([](Fragment& x) { Fragment(x.layout(), {thread_index()}); }, {own, "8 slots", "1 values"});
   refused([](Fragment&) { store(full({8}, 1.0), shared("s", f32, {8})); }, {"splat[8]", "broadcast it"});
-  refused([](Fragment&) { reduce(full({8}, 1.0), std::plus()); }, {"splat[8]", "broadcast it"});
+  refused([](Fragment&) { reduce(full({8}, 1.0), fold::sum); }, {"splat[8]", "broadcast it"});
   refused([](Fragment&) { zeros(f32, {48, 8}); }, {"rows in a positive multiple of 64, but got 48"});
   refused([](Fragment&) { load(shared("s", f32, {100})); }, {"128 threads", "100 elements"});
   refused([](Fragment&) { Layout({8, 8}, {{32, 0, 1}}, {{2, 1, 1}}); }, {"every position exactly once"});
+  refused([](Fragment&) { load(shared("s", f32, {256}), Layout::strided({256}, 1, 256)); }, {"256 threads", "only 128"});
   // clang-format on
 }

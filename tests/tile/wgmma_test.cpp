@@ -168,6 +168,28 @@ TEST_CASE("wgmma is right in random forms") {
   }
 }
 
+TEST_CASE("wgmma takes every N") {
+  const Numbers a = random_operand(f16, 64 * 16, 1);
+  const Numbers b = random_operand(f16, 256 * 16, 2);
+  const Kernel widths = kernel([](Signature& sig) {
+    block(128);
+    const View as = stage(sig.input("a", f16, {64, 16}), {32});
+    const View bs = stage(sig.input("b", f16, {256, 16}), {32});
+    const View edges = sig.output("edges", f16, {64, 256});
+    fence_async_proxy();
+    sync_block();
+    for (int n = 8; n <= 256; n += 8) {
+      Fragment sum = zeros(f16, {64, n});
+      wgmma(sum, as, bs(range(0, n)).transposed());
+      wgmma_wait(0, sum);
+      store(sum(all, range(-8, 8)), edges(all, range(n - 8, 8)));
+    }
+  });
+  const Buffer edges = poisoned(f16, {64, 256});
+  launch(widths, {device().upload(f16, {64, 16}, a), device().upload(f16, {256, 16}, b), edges});
+  check_equal(edges.read(), host_gemm(a, b, 64, 256, 16));
+}
+
 TEST_CASE("a converted sum feeds the next wgmma from its registers") {
   const Numbers x = random_integers(64 * 64, -1, 1);
   const Kernel cube = kernel([&](Signature& sig) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "heddle/dsl/variable.h"
+#include "heddle/tile/collectives.h"
 #include "heddle/tile/layout.h"
 
 namespace heddle {
@@ -87,9 +88,6 @@ Fragment map(const Elements& a, const Elements& b, const Elements& c,
              const std::function<Value(const Operand&, const Operand&, const Operand&)>& function);
 /// `source` spread over `layout`, as elementwise functions spread their operands.
 Fragment broadcast(const Elements& source, const Layout& layout);
-
-/// An associative and commutative function, such as `std::plus()`.
-using Fold = std::function<Value(const Operand&, const Operand&)>;
 
 struct ReduceOptions {
   /// For a reduction across warps: shared elements that belong to this group of threads alone, one for each result and
