@@ -2,129 +2,125 @@
 
 #include <algorithm>
 
-#include "heddle/dsl/launch.h"
+#include "heddle/tile/copy.h"
 #include "runtime/support.h"
-#include "src/tile/boxes.h"
+#include "src/tile/ring.h"
 
 namespace heddle {
 
 using namespace detail;
 
-struct detail::Ring {
-  std::string name;
-  PipelineOptions options;
-  int stages;
-  int64_t stage_bytes;
-  /// The blocks whose loads reach this one's stages, itself included. Each consumer warp releases to them all.
-  int sources;
-  Barriers full, empty;
-  /// Whether this lane is the one that releases to the block of its own number.
-  Operand releases = false;
-};
-
 namespace {
 
-int count_stages(const std::string& name, const PipelineOptions& options, SourceLine at) {
-  const std::vector<Staged>& buffers = options.producer.buffers;
-  if (buffers.empty() || options.consumer.warps < 1)
-    fail(at, "pipeline '{}' needs a buffer to fill and a warp to read it", name);
-  for (const Staged& staged : buffers) {
-    if (staged.buffer.space != Space::shared || staged.buffer.rank() < 2 ||
-        staged.buffer.shape()[0] != buffers[0].buffer.shape()[0]) {
-      fail(at,
-           "the buffers of pipeline '{}' must be shared, with the same number of stages as their first dimension, but "
-           "got {} and {}",
-           name, buffers[0].buffer, staged.buffer);
-    }
-  }
-  return static_cast<int>(buffers[0].buffer.shape()[0]);
+void unless(const Operand& done, const Body& body) {
+  if (done.is_literal() && done.type() == boolean && done.constant() == 0) return body();
+  if_(!done.as(boolean, "the token `ready`"), body);
 }
 
-int count_sources(const std::vector<Staged>& buffers) {
-  const auto [x, y, z] = cluster_shape();
-  int count = 0;
-  for (int rank = 0; rank < x * y * z; ++rank) {
-    const int differs = (rank % x != 0 ? 1 : 0) | (rank / x % y != 0 ? 2 : 0) | (rank / (x * y) != 0 ? 4 : 0);
-    count += std::ranges::any_of(
-                 buffers, [&](const Staged& staged) { return (differs & ~static_cast<int>(staged.multicast)) == 0; })
-                 ? 1
-                 : 0;
-  }
-  return count;
+Barrier stage_barrier(const Ring& ring, const std::optional<Barriers>& barriers, const Value& index, bool is_remote,
+                      SourceLine at) {
+  if (!barriers) fail(at, "TMA stores drain pipeline '{}', so it has no barriers; use acquire", ring.name);
+  return (*barriers)[index].with_scope(is_remote ? Scope::cluster : Scope::block);
+}
+
+Barrier sent_to(const Barrier& barrier, const std::optional<Operand>& rank) {
+  return rank ? barrier.in_block(*rank) : barrier;
+}
+
+/// The writers of a ring with no barriers meet at a hardware one.
+void sync_writers(const Ring& ring, SourceLine at) {
+  const int threads = ring.options.producer.threads;
+  if (threads == kWarpThreads) return sync_warp();
+  if (threads == role_threads()) return sync_role();
+  if (threads == kWarpgroupThreads) return sync_warpgroup();
+  fail(at, "the {} writers of pipeline '{}' must be a warp, a warpgroup, or all {} threads of their role", threads,
+       ring.name, role_threads());
 }
 
 }  // namespace
 
+Producer operator+(const Producer& a, const Producer& b) {
+  Producer both = a;
+  if (a.kind == Producer::Kind::tma_alone) both.kind = b.kind;
+  if (b.kind != Producer::Kind::tma_alone && b.kind != both.kind)
+    fail("a producer's threads must be of one kind: thread_writers, warp_writers or async_copiers");
+  both.threads += b.threads;
+  both.buffers.insert(both.buffers.end(), b.buffers.begin(), b.buffers.end());
+  both.written.insert(both.written.end(), b.written.begin(), b.written.end());
+  return both;
+}
+
 Pipeline::Pipeline(const std::string& name, const PipelineOptions& options, SourceLine at) {
   const CallSite site(at);
-  const int stages = count_stages(name, options, site.line());
-  const int sources = count_sources(options.producer.buffers);
-  int64_t bytes = 0;
-  Operand mask = 0;
-  for (const Staged& staged : options.producer.buffers) {
-    bytes += copy_bytes(staged.buffer[0]);
-    mask = mask | group_mask(staged.multicast);
-  }
-  ring_ = std::make_shared<Ring>(Ring{name, options, stages, bytes, sources, Barriers(name + ".full", stages, 1),
-                                      Barriers(name + ".empty", stages, options.consumer.warps * sources),
-                                      sources == 1 ? lane_index() == 0 : (mask >> lane_index() & 1) != 0});
+  ring_ = std::make_shared<Ring>(name, options, site.line());
 }
 
 int Pipeline::stages() const { return ring_->stages; }
 
-Slot Pipeline::producer(SourceLine at) const {
+Slot Pipeline::producer(const ProducerOptions& options, SourceLine at) const {
   const CallSite site(at);
   // A wait for parity 1 passes on a new barrier, so every stage starts empty.
-  Slot slot(ring_, true, 0, 1, site.line());
-  if (ring_->sources == 1) return slot;
+  Slot slot = producer_at(0, 1, options);
   defer([ring = ring_, state = slot.state_, line = site.line()] {
     const CallSite site(line);
-    Slot last(ring, true, state.get(0), state.get(1), line);
-    for_(ring->stages, [&](const Value&) {
-      last.empty().wait(last.phase());
-      ++last;
-    });
+    if (ring->is_drained_by(Consumer::Kind::tma_stores)) return wait_stores_read(0);
+    if (ring->is_filled_by(Producer::Kind::async_copies)) {
+      commit_copies();
+      wait_copies(0);
+    }
+    if (ring->sources > 1 || ring->options.release_to)
+      Slot(ring, true, state.get(Slot::kIndex), state.get(Slot::kPhase)).drain();
   });
   return slot;
 }
 
-Slot Pipeline::consumer(SourceLine at) const { return {ring_, false, 0, 0, CallSite(at).line()}; }
+Slot Pipeline::producer_at(const Operand& index, const Operand& phase, const ProducerOptions& options,
+                           SourceLine at) const {
+  const CallSite site(at);
+  Slot slot(ring_, true, index, phase);
+  if (options.is_tma_warp) {
+    slot.issues_ = options.is_tma_warp->as(boolean, "is_tma_warp");
+  } else if (ring_->has_tma() && !ring_->is_filled_by(Producer::Kind::tma_alone)) {
+    slot.issues_ = warp_in_role() % divide_up(ring_->options.producer.threads, kWarpThreads) < ring_->options.tma_warps;
+  }
+  return slot;
+}
 
-Slot::Slot(std::shared_ptr<const Ring> ring, bool produces, const Operand& index, const Operand& phase, SourceLine at)
-    : ring_(std::move(ring)), produces_(produces), made_(at), state_({index.as(i32), phase.as(i32)}, at) {}
+Slot Pipeline::consumer(SourceLine at) const { return consumer_at(0, 0, at); }
+
+Slot Pipeline::consumer_at(const Operand& index, const Operand& phase, SourceLine at) const {
+  const CallSite site(at);
+  if (ring_->is_drained_by(Consumer::Kind::tma_stores))
+    fail(site.line(), "TMA stores drain pipeline '{}', so it has no consumer's slot; use the producer's", ring_->name);
+  return {ring_, false, index, phase};
+}
+
+Slot::Slot(std::shared_ptr<const Ring> ring, bool produces, const Operand& index, const Operand& phase)
+    : Cursor(ring->stages, index, phase), ring_(std::move(ring)), produces_(produces) {}
 
 Slot& Slot::operator=(const Slot& other) {
   if (this == &other) return *this;
-  const CallSite site(other.made_);
   if (other.ring_ != ring_ || other.produces_ != produces_)
-    fail(site.line(), "a slot can be assigned only from one of the same pipeline and side");
-  state_.set(0, {other.index(), other.phase()});
-  return *this;
-}
-
-Slot& Slot::operator++() {
-  const CallSite site(made_);
-  const Value wraps = index() == ring_->stages - 1;
-  state_.set(0, {select(wraps, 0, index() + 1), phase() ^ wraps.to(i32)});
-  return *this;
-}
-
-Slot& Slot::operator+=(const Operand& steps) {
-  const CallSite site(steps.at());
-  if (steps.constant().value_or(0) < 0) fail(site.line(), "a slot cannot move on by {} steps", steps);
-  const Value reached = (index() + steps.as(i32, "the number of steps")).to(u32);
-  state_.set(0, {(reached % ring_->stages).to(i32), phase() ^ (reached / ring_->stages & 1).to(i32)});
+    fail(CallSite(other.made_).line(), "a slot can be assigned only from one of the same pipeline and side");
+  Cursor::operator=(other);
   return *this;
 }
 
 Slot Slot::previous(SourceLine at) const {
-  const CallSite site(at);
-  const Value wraps = index() == 0;
-  return {ring_, produces_, select(wraps, ring_->stages - 1, index() - 1), phase() ^ wraps.to(i32), site.line()};
+  Slot before(*this, at);
+  --before;
+  return before;
 }
 
-Barrier Slot::full(SourceLine at) const { return ring_->full[{index(at), at}]; }
-Barrier Slot::empty(SourceLine at) const { return ring_->empty[{index(at), at}]; }
+Barrier Slot::full(SourceLine at) const {
+  const CallSite site(at);
+  return stage_barrier(*ring_, ring_->full, index(), ring_->options.commit_to.has_value(), site.line());
+}
+
+Barrier Slot::empty(SourceLine at) const {
+  const CallSite site(at);
+  return stage_barrier(*ring_, ring_->empty, index(), ring_->options.release_to.has_value(), site.line());
+}
 
 void Slot::check_side(bool produces, const char* call, SourceLine at) const {
   if (produces != produces_)
@@ -132,39 +128,121 @@ void Slot::check_side(bool produces, const char* call, SourceLine at) const {
          produces ? "producer" : "consumer", ring_->name);
 }
 
-void Slot::acquire(SourceLine at) const {
+Value Slot::is_issuer() const { return issues_.constant() == 1 ? elect_one() : issues_ & elect_one(); }
+
+Value Slot::try_acquire(SourceLine at) const {
   const CallSite site(at);
-  check_side(true, "acquire", site.line());
-  empty().wait(phase());
-  if_(elect_one(), [&] { full().arrive_expecting(ring_->stage_bytes); });
+  check_side(true, "try_acquire", site.line());
+  return empty().try_wait(phase());
 }
 
-void Slot::load(const View& from, const View& buffer, TmaOptions options, SourceLine at) const {
+void Slot::acquire(const AcquireOptions& options, SourceLine at) const {
   const CallSite site(at);
-  check_side(true, "load", site.line());
+  check_side(true, "acquire", site.line());
+  if (!ring_->has_tma() && options.extra_bytes.constant() != 0)
+    fail(site.line(), "pipeline '{}' has no TMA producer to post extra bytes; use full().expect()", ring_->name);
+  if (ring_->is_drained_by(Consumer::Kind::tma_stores)) {
+    wait_stores_read(stages() - 1);
+    return sync_writers(*ring_, site.line());
+  }
+  unless(options.ready, [&] { empty().wait(phase()); });
+  if (ring_->has_tma()) if_(is_issuer(), [&] { full().arrive_expecting(options.extra_bytes + ring_->bytes); });
+}
+
+TmaOptions Slot::for_load(const View& buffer, TmaOptions options, SourceLine at) const {
+  check_side(true, "load", at);
   const std::vector<Staged>& buffers = ring_->options.producer.buffers;
   const auto staged = std::ranges::find(buffers, buffer.buffer, [](const Staged& each) { return each.buffer.buffer; });
-  if (staged == buffers.end()) fail(site.line(), "{} is not a buffer of pipeline '{}'", buffer, ring_->name);
+  if (staged == buffers.end()) fail(at, "{} is not a buffer that TMA fills in pipeline '{}'", buffer, ring_->name);
   options.issuer = Issuer::caller;
   options.arrive = false;
   options.multicast = staged->multicast;
-  if_(elect_one(), [&] { tma_load(from, buffer[*this], full(), options); });
+  return options;
 }
 
-void Slot::wait(SourceLine at) const {
+void Slot::load(const View& from, const View& buffer, const TmaOptions& options, SourceLine at) const {
+  const CallSite site(at);
+  const TmaOptions how = for_load(buffer, options, site.line());
+  if_(is_issuer(), [&] { tma_load(from, buffer[*this], full(), how); });
+}
+
+void Slot::load_bulk(const View& from, const View& buffer, const TmaOptions& options, SourceLine at) const {
+  const CallSite site(at);
+  const TmaOptions how = for_load(buffer, options, site.line());
+  if_(is_issuer(), [&] { bulk_load(from, buffer[*this], full(), how); });
+}
+
+void Slot::store(const View& buffer, const View& to, const TmaOptions& options, SourceLine at) const {
+  const CallSite site(at);
+  if (!ring_->is_drained_by(Consumer::Kind::tma_stores))
+    fail(site.line(), "store is for a pipeline whose consumer is tma_stores(), which that of '{}' is not", ring_->name);
+  TmaOptions how = options;
+  how.issuer = Issuer::caller;
+  how.arrive = false;
+  fence_async_proxy();
+  sync_writers(*ring_, site.line());
+  if_(elect_one_of(ring_->options.producer.threads), [&] { tma_store(buffer[*this], to, how); });
+}
+
+void Slot::commit(ArriveOptions options, SourceLine at) const {
+  const CallSite site(at);
+  check_side(true, "commit", site.line());
+  if (ring_->is_drained_by(Consumer::Kind::tma_stores)) return commit_stores();
+  if (ring_->is_filled_by(Producer::Kind::tma_alone)) return;
+  if (ring_->is_filled_by(Producer::Kind::async_copies)) {
+    if (options.sync_warp) sync_warp();
+    return arrive_after_copies(full());
+  }
+
+  const bool fences = ring_->is_drained_by(Consumer::Kind::wgmma) && !ring_->fences_after_wait();
+  if (fences) fence_async_proxy();
+  const Body arrive = [&] { sent_to(full(), ring_->options.commit_to).arrive(); };
+  if (ring_->is_filled_by(Producer::Kind::threads)) return arrive();
+  // A sync that the caller made came before the fence.
+  if (options.sync_warp || fences) sync_warp();
+  if_(elect_one(), arrive);
+}
+
+void Slot::drain(SourceLine at) const {
+  const CallSite site(at);
+  check_side(true, "drain", site.line());
+  if (ring_->is_drained_by(Consumer::Kind::tma_stores)) {
+    wait_stores_read(0);
+    return sync_writers(*ring_, site.line());
+  }
+  Slot next = *this;
+  for_(stages(), [&](const Value&) {
+    next.empty().wait(next.phase());
+    ++next;
+  });
+}
+
+Value Slot::try_wait(SourceLine at) const {
+  const CallSite site(at);
+  check_side(false, "try_wait", site.line());
+  return full().try_wait(phase());
+}
+
+void Slot::wait(const WaitOptions& options, SourceLine at) const {
   const CallSite site(at);
   check_side(false, "wait", site.line());
-  full().wait(phase());
+  unless(options.ready, [&] { full().wait(phase()); });
+  if (ring_->is_drained_by(Consumer::Kind::wgmma) && ring_->fences_after_wait()) fence_async_proxy();
 }
 
-void Slot::release(SourceLine at) const {
+void Slot::release(ArriveOptions options, SourceLine at) const {
   const CallSite site(at);
   check_side(false, "release", site.line());
-  if (!ring_->options.consumer.only_wgmma) {
-    fence_async_proxy();
-    sync_warp();
-  }
-  if_(ring_->releases, [&] { (ring_->sources == 1 ? empty() : empty().in_block(lane_index())).arrive(); });
+  const bool fences = ring_->has_tma() && !ring_->is_drained_by(Consumer::Kind::wgmma);
+  if (fences) fence_async_proxy();
+  const Body arrive = [&] {
+    const Barrier local = empty();
+    (ring_->sources > 1 ? local.in_block(lane_index()) : sent_to(local, ring_->options.release_to)).arrive();
+  };
+  if (ring_->is_drained_by(Consumer::Kind::threads)) return arrive();
+  // The wait for a wgmma has brought its warps together already.
+  if (ring_->is_drained_by(Consumer::Kind::warps) && (options.sync_warp || fences)) sync_warp();
+  if_(ring_->releases, arrive);
 }
 
 }  // namespace heddle

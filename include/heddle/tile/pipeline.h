@@ -1,13 +1,15 @@
 #pragma once
 
-// A ring of stages in shared memory, which one role fills and another drains. Each stage has a "full" and an "empty"
-// mbarrier; the pipeline works out their counts, and supplies the fences, the entry sync and the exit drain.
+// A ring of stages in shared memory, which one side fills and the other drains. Each stage has a "full" and an "empty"
+// mbarrier; from the kinds of the two sides, the pipeline works out their counts, and supplies the fences, the entry
+// sync and the exit drain.
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "heddle/dsl/variable.h"
+#include "heddle/tile/cursor.h"
 #include "heddle/tile/tma.h"
 
 namespace heddle {
@@ -22,9 +24,16 @@ struct Staged {
 /// A buffer that gets the same data in all blocks that differ along `axes`.
 inline Staged multicast(const View& buffer, ClusterAxes axes) { return {buffer, axes}; }
 
-/// What fills the stages.
+/// What fills the stages: TMA, threads of one kind, or both.
 struct Producer {
+  enum class Kind : uint8_t { tma_alone, threads, warps, async_copies };
+
+  /// What TMA fills.
   std::vector<Staged> buffers;
+  Kind kind = Kind::tma_alone;
+  int threads = 0;
+  /// What the threads fill.
+  std::vector<View> written;
 };
 
 /// One warp fills each stage of these buffers with TMA loads.
@@ -32,71 +41,138 @@ template <class... Buffers>
 Producer tma(const Buffers&... buffers) {
   return {.buffers = {Staged(buffers)...}};
 }
+/// Threads that fill each stage with ordinary stores, and each arrive.
+template <class... Buffers>
+Producer thread_writers(int threads, const Buffers&... buffers) {
+  return {.kind = Producer::Kind::threads, .threads = threads, .written = {buffers...}};
+}
+/// The same by whole warps, for each of which one lane arrives.
+template <class... Buffers>
+Producer warp_writers(int warps, const Buffers&... buffers) {
+  return {.kind = Producer::Kind::warps, .threads = warps * kWarpThreads, .written = {buffers...}};
+}
+/// Warps that fill each stage with `copy_async`. Each thread arrives when its copies have landed.
+template <class... Buffers>
+Producer async_copiers(int warps, const Buffers&... buffers) {
+  return {.kind = Producer::Kind::async_copies, .threads = warps * kWarpThreads, .written = {buffers...}};
+}
+/// Both fill each stage: `tma(a) + async_copiers(4, b)`. The threads must be of one kind.
+Producer operator+(const Producer& a, const Producer& b);
 
 /// What drains the stages.
 struct Consumer {
-  int warps = 0;
-  /// Only wgmma reads the stages, so a release needs no proxy fence.
-  bool only_wgmma = false;
+  enum class Kind : uint8_t { threads, warps, wgmma, tma_stores };
+
+  Kind kind = Kind::warps;
+  int threads = 0;
 };
 
 /// Warpgroups that read each stage with wgmma alone.
-inline Consumer wgmma_readers(int warpgroups) { return {.warps = 4 * warpgroups, .only_wgmma = true}; }
-/// Warps that read each stage in any way.
-inline Consumer warp_readers(int warps) { return {.warps = warps}; }
+inline Consumer wgmma_readers(int warpgroups) { return {Consumer::Kind::wgmma, warpgroups * kWarpgroupThreads}; }
+/// Warps that read each stage in any way, for each of which one lane arrives.
+inline Consumer warp_readers(int warps) { return {Consumer::Kind::warps, warps * kWarpThreads}; }
+/// Threads that read each stage, and each arrive.
+inline Consumer thread_readers(int threads) { return {Consumer::Kind::threads, threads}; }
+/// TMA stores that the writers issue. Such a ring has no barriers and no consumer's slot, and may be declared anywhere.
+inline Consumer tma_stores() { return {.kind = Consumer::Kind::tma_stores}; }
 
 struct PipelineOptions {
   Producer producer;
   Consumer consumer;
+  /// 0 takes it from the producer's buffers.
+  int stages = 0;
+  /// The warps that acquire each stage for TMA. Each posts an equal share of its bytes, whichever loads it issues.
+  int tma_warps = 1;
+  /// Arrivals that this block's full barriers do without, since some of its producers sit out.
+  Operand dropped_arrivals = 0;
+  /// The rank of the block whose barriers get this block's commits, and its releases, at the cluster's scope. The
+  /// counts of threads and warps are then those that arrive at each block.
+  std::optional<Operand> commit_to, release_to;
+  BarrierOptions barriers;
+};
+
+struct AcquireOptions {
+  /// What `try_acquire` said. Where it is true, the wait is skipped.
+  Operand ready = false;
+  /// Bytes to expect beyond the buffers', this once, for a further copy that ends on `full()`. It may be negative.
+  Operand extra_bytes = 0;
+};
+
+struct WaitOptions {
+  /// What `try_wait` said. Where it is true, the wait is skipped.
+  Operand ready = false;
+};
+
+struct ArriveOptions {
+  /// Where one lane arrives for its warp, the warp syncs first. Without it, the caller must have.
+  bool sync_warp = true;
 };
 
 namespace detail {
 struct Ring;
 }
 
-/// A position in the ring. It is a variable, like `Var`; as a slice, it picks its stage.
-class Slot {
+/// One side's position in a pipeline. No call on a stage moves it.
+class Slot : public Cursor {
  public:
   Slot(const Slot& other, SourceLine at = {})
-      : Slot(other.ring_, other.produces_, other.index(at), other.phase(at), at) {}
+      : Cursor(other, at), ring_(other.ring_), produces_(other.produces_), issues_(other.issues_) {}
   Slot(Slot&& other) noexcept = default;
   Slot& operator=(const Slot& other);
 
-  Value index(SourceLine at = {}) const { return state_.get(0, at); }
-  Value phase(SourceLine at = {}) const { return state_.get(1, at); }
-  operator Slice() const { return {index(made_), made_}; }
-
-  /// Moves on to the next stage.
-  Slot& operator++();
-  /// Moves on by `steps`, which must not be negative.
-  Slot& operator+=(const Operand& steps);
+  Slot& operator++() { return static_cast<Slot&>(Cursor::operator++()); }
+  Slot& operator--() { return static_cast<Slot&>(Cursor::operator--()); }
+  Slot& operator+=(const Operand& steps) { return static_cast<Slot&>(Cursor::operator+=(steps)); }
   /// The position before this one.
   Slot previous(SourceLine at = {}) const;
 
-  /// The producer's whole warp calls these. `acquire` waits for the stage to be empty, and posts its bytes.
-  void acquire(SourceLine at = {}) const;
-  /// Starts the copy into this stage of one of the pipeline's buffers.
-  void load(const View& from, const View& buffer, TmaOptions options = {}, SourceLine at = {}) const;
+  // All the producer's threads call these.
 
-  /// Each of the consumer's warps calls these, whole. `wait` returns when the stage is full.
-  void wait(SourceLine at = {}) const;
+  /// Waits a short while at most, and says whether the stage is empty.
+  Value try_acquire(SourceLine at = {}) const;
+  /// Waits for the stage to be empty, and posts the bytes of its TMA loads.
+  void acquire(const AcquireOptions& options = {}, SourceLine at = {}) const;
+  /// Starts a `tma_load`, or a `bulk_load`, into this stage of one of the pipeline's buffers.
+  void load(const View& from, const View& buffer, const TmaOptions& options = {}, SourceLine at = {}) const;
+  void load_bulk(const View& from, const View& buffer, const TmaOptions& options = {}, SourceLine at = {}) const;
+  /// In a ring that `tma_stores` drains: syncs the writers, and starts the store of this stage of a buffer.
+  void store(const View& buffer, const View& to, const TmaOptions& options = {}, SourceLine at = {}) const;
+  /// Hands the stage over. With TMA alone it does nothing.
+  void commit(ArriveOptions options = {}, SourceLine at = {}) const;
+  /// Waits until every stage before this one has been released.
+  void drain(SourceLine at = {}) const;
+
+  // All the consumer's threads call these.
+
+  /// Waits a short while at most, and says whether the stage is full. `wait` must still follow.
+  Value try_wait(SourceLine at = {}) const;
+  /// Returns when the stage is full.
+  void wait(const WaitOptions& options = {}, SourceLine at = {}) const;
   /// Gives the stage back; any wgmma that reads it must have been waited for.
-  void release(SourceLine at = {}) const;
+  void release(ArriveOptions options = {}, SourceLine at = {}) const;
 
+  /// The stage's barriers in this block.
   Barrier full(SourceLine at = {}) const;
   Barrier empty(SourceLine at = {}) const;
 
  private:
   friend class Pipeline;
-  Slot(std::shared_ptr<const detail::Ring> ring, bool produces, const Operand& index, const Operand& phase,
-       SourceLine at);
+  Slot(std::shared_ptr<const detail::Ring> ring, bool produces, const Operand& index, const Operand& phase);
   void check_side(bool produces, const char* call, SourceLine at) const;
+  /// The options of a load into `buffer` by the elected lane.
+  TmaOptions for_load(const View& buffer, TmaOptions options, SourceLine at) const;
+  Value is_issuer() const;
 
   std::shared_ptr<const detail::Ring> ring_;
   bool produces_;
-  SourceLine made_;
-  /// The index and the phase.
-  Registers state_;
+  /// Whether this warp posts bytes and issues loads.
+  Operand issues_ = true;
+};
+
+struct ProducerOptions {
+  /// Whether this warp is one that posts the bytes and issues the loads. By default, with TMA alone every warp that
+  /// calls is; beside threads, their first warps are.
+  std::optional<Operand> is_tma_warp;
 };
 
 class Pipeline {
@@ -105,10 +181,15 @@ class Pipeline {
   Pipeline(const std::string& name, const PipelineOptions& options, SourceLine at = {});
 
   int stages() const;
-  /// The first position of each side. In a cluster, the producer's drains the ring when its role ends, so that no
-  /// block exits while others still release to it.
-  Slot producer(SourceLine at = {}) const;
+  /// The first position of each side. When the role, branch or loop that made the producer's ends, it waits for what
+  /// must not outlive the block: other blocks' releases, and its own asynchronous copies and stores.
+  Slot producer(const ProducerOptions& options = {}, SourceLine at = {}) const;
   Slot consumer(SourceLine at = {}) const;
+  /// Positions that the caller keeps track of. On the first lap the producer's phase is 1 and the consumer's 0; commits
+  /// and releases ignore it. Nothing is waited for at the end: call `drain`.
+  Slot producer_at(const Operand& index, const Operand& phase = 1, const ProducerOptions& options = {},
+                   SourceLine at = {}) const;
+  Slot consumer_at(const Operand& index, const Operand& phase = 0, SourceLine at = {}) const;
 
  private:
   std::shared_ptr<const detail::Ring> ring_;

@@ -1,0 +1,106 @@
+#include "src/tile/ring.h"
+
+#include <algorithm>
+
+#include "heddle/dsl/launch.h"
+#include "runtime/support.h"
+#include "src/tile/boxes.h"
+
+namespace heddle::detail {
+
+namespace {
+
+int count_stages(const Ring& ring, SourceLine at) {
+  std::vector<View> buffers = ring.options.producer.written;
+  for (const Staged& staged : ring.options.producer.buffers) buffers.push_back(staged.buffer);
+  int64_t stages = ring.options.stages;
+  for (const View& buffer : buffers) {
+    if (buffer.space != Space::shared || buffer.rank() < 1)
+      fail(at, "the buffers of pipeline '{}' must be shared, with the stage as their first dimension, but got {}",
+           ring.name, buffer);
+    if (stages == 0) stages = buffer.shape()[0];
+    if (buffer.shape()[0] != stages)
+      fail(at, "pipeline '{}' has {} stages, which must be the first dimension of {}", ring.name, stages, buffer);
+  }
+  if (stages < 1)
+    fail(at, "pipeline '{}' has {} stages; give its producer a buffer, or set `stages` to 1 or more", ring.name,
+         stages);
+  return static_cast<int>(stages);
+}
+
+int count_sources(const std::vector<Staged>& buffers) {
+  const auto [x, y, z] = cluster_shape();
+  int count = 1;
+  for (int rank = 1; rank < x * y * z; ++rank) {
+    const int differs = (rank % x != 0 ? 1 : 0) | (rank / x % y != 0 ? 2 : 0) | (rank / (x * y) != 0 ? 4 : 0);
+    const auto reaches = [&](const Staged& staged) { return (differs & ~static_cast<int>(staged.multicast)) == 0; };
+    if (std::ranges::any_of(buffers, reaches)) ++count;
+  }
+  return count;
+}
+
+void check_kinds(const Ring& ring, SourceLine at) {
+  const PipelineOptions& options = ring.options;
+  const bool has_writers = !ring.is_filled_by(Producer::Kind::tma_alone);
+  if (has_writers ? options.producer.threads < 1 : !ring.has_tma())
+    fail(at, "nothing fills pipeline '{}'; give its producer a buffer for TMA, or at least one thread", ring.name);
+  const bool only_stores = !ring.has_tma() && !ring.is_filled_by(Producer::Kind::async_copies);
+  if (ring.is_drained_by(Consumer::Kind::tma_stores)) {
+    if (!only_stores || options.producer.threads % kWarpThreads != 0)
+      fail(at, "TMA stores drain pipeline '{}', so its producer must be warp_writers alone", ring.name);
+    if (options.commit_to || options.release_to || options.dropped_arrivals.constant() != 0)
+      fail(at, "TMA stores drain pipeline '{}', so it has no barriers to send arrivals to or drop them from",
+           ring.name);
+  } else if (options.consumer.threads < 1) {
+    fail(at, "nothing drains pipeline '{}'; give its consumer at least one thread", ring.name);
+  }
+  if (options.commit_to && !only_stores)
+    fail(at, "the copies of pipeline '{}' end in their own block; only writers can commit to another", ring.name);
+  if (ring.sources > 1 && (ring.is_drained_by(Consumer::Kind::threads) || options.release_to)) {
+    fail(at, "pipeline '{}' multicasts, so whole warps release to every source; use warp_readers, with no release_to",
+         ring.name);
+  }
+  for (const std::optional<Operand>& rank : {options.commit_to, options.release_to}) {
+    if (const int64_t known = rank ? rank->constant().value_or(0) : 0; known < 0 || known >= cluster_size())
+      fail(at, "pipeline '{}' arrives at block {}, but the cluster has {}", ring.name, known, cluster_size());
+  }
+}
+
+int64_t count_bytes(const Ring& ring, SourceLine at) {
+  int64_t bytes = 0;
+  for (const Staged& staged : ring.options.producer.buffers) bytes += copy_bytes(staged.buffer[0]);
+  const int warps = ring.options.tma_warps;
+  if (warps < 1 || bytes % warps != 0)
+    fail(at, "{} TMA warps cannot share the {} bytes of a stage of pipeline '{}' equally", warps, bytes, ring.name);
+  return bytes / warps;
+}
+
+Operand count_commits(const Ring& ring, SourceLine at) {
+  const Producer& producer = ring.options.producer;
+  const int all = (ring.has_tma() ? ring.options.tma_warps : 0) +
+                  producer.threads / (ring.is_filled_by(Producer::Kind::warps) ? kWarpThreads : 1);
+  const Value dropped = ring.options.dropped_arrivals.as(i32, "dropped_arrivals");
+  const Value is_possible = dropped.to(u32) < all;
+  const std::string rule = format("of its {} arrivals; it can drop from 0 to {}", all, all - 1);
+  if (Operand(is_possible).constant() == 0) fail(at, "pipeline '{}' drops {} {}", ring.name, Operand(dropped), rule);
+  if (is_host_value(dropped)) require(is_possible, "pipeline '" + ring.name + "' drops {} " + rule, dropped);
+  return all - dropped;
+}
+
+}  // namespace
+
+Ring::Ring(std::string name, PipelineOptions options, SourceLine at)
+    : name(std::move(name)), options(std::move(options)), sources(count_sources(this->options.producer.buffers)) {
+  check_kinds(*this, at);
+  stages = count_stages(*this, at);
+  if (is_drained_by(Consumer::Kind::tma_stores)) return;
+  bytes = count_bytes(*this, at);
+  Operand mask = 0;
+  for (const Staged& staged : this->options.producer.buffers) mask = mask | group_mask(staged.multicast);
+  const int readers = this->options.consumer.threads / (is_drained_by(Consumer::Kind::threads) ? 1 : kWarpThreads);
+  full.emplace(this->name + ".full", stages, count_commits(*this, at), this->options.barriers);
+  empty.emplace(this->name + ".empty", stages, readers * sources, this->options.barriers);
+  releases = sources == 1 ? lane_index() == 0 : (mask >> lane_index() & 1) != 0;
+}
+
+}  // namespace heddle::detail

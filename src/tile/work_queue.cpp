@@ -1,0 +1,114 @@
+// A grid that fills the device once starts on the first items, and takes the others from a counter in global memory.
+// One warp of each cluster asks before it starts an item, and afterwards passes the reply round a ring in each block.
+
+#include "heddle/tile/work_queue.h"
+
+#include "heddle/dsl/async_write.h"
+#include "heddle/dsl/launch.h"
+#include "heddle/dsl/record.h"
+#include "heddle/dsl/shared.h"
+#include "heddle/dsl/threads.h"
+#include "heddle/tile/cursor.h"
+#include "runtime/support.h"
+
+namespace heddle {
+
+using namespace detail;
+
+struct WorkQueue::State {
+  /// Items are u32 here, since the counter runs past the last by one for each cluster.
+  Value items, clusters;
+  View counter, replies;
+  /// Only the empty barriers of the cluster's first block are used.
+  Barriers full, empty;
+  int stages;
+  int warps_seen = 0;
+
+  /// The fetching warp calls it.
+  void announce(const Value& item, const Cursor& next) const {
+    empty[next.index()].wait(next.phase() ^ 1);
+    const Value reply = shuffle(item, 0);
+    const Barrier landed = full[next.index()];
+    if_(lane_index() < cluster_size(), [&] {
+      if (cluster_size() == 1) {
+        replies.store({next.index()}, reply);
+        return landed.arrive();
+      }
+      landed.in_block(lane_index()).arrive_expecting(reply.type().bytes());
+      store_async({reply}, replies, {next.index()}, landed, lane_index());
+    });
+  }
+
+  /// Every warp calls it.
+  Value receive(const Cursor& next) const {
+    full[next.index()].wait(next.phase());
+    // The shuffle tells the compiler that all lanes agree.
+    const Value item = shuffle(replies.load({next.index()}), 0);
+    sync_warp();
+    const Barrier local = empty[next.index()];
+    if_(lane_index() == 0, [&] { (cluster_size() == 1 ? local : local.in_block(0)).arrive(); });
+    return item;
+  }
+
+  /// The fetching warp calls it, so that its block outlives the others' arrives.
+  void drain(Cursor next) const {
+    for_(stages, [&](const Value&) {
+      empty[next.index()].wait(next.phase() ^ 1);
+      ++next;
+    });
+  }
+};
+
+WorkQueue::WorkQueue(const Operand& items, const WorkQueueOptions& options, SourceLine at) {
+  const CallSite site(at);
+  if (options.stages < 1 || options.warps < 0) {
+    fail(site.line(), "a work queue of {} stages for {} warps: it needs at least one of each", options.stages,
+         options.warps);
+  }
+  const auto [x, y] = options.cluster;
+  cluster(x, y);
+  const int warps = options.warps == 0 ? role_threads() / kWarpThreads : options.warps;
+  const Value count = from_host(max(items.as(i32, "the number of items"), 0));
+  const Value clusters = from_host(min(count, max_clusters()));
+  grid(clusters * x, y);
+  state_ = std::make_shared<State>(
+      State{count.to(u32), clusters.to(u32), scratch("work.counter", u32, {1}, {.zeroed = true}),
+            shared("work.replies", u32, {options.stages}), Barriers("work.full", options.stages, 1),
+            Barriers("work.empty", options.stages, warps * x * y), options.stages});
+  defer([state = state_, warps, line = site.line()] {
+    if (state->warps_seen == warps) return;
+    fail(line, "this work queue was made for {} warps, but {} call for_each; set its option `warps`", warps,
+         state->warps_seen);
+  });
+}
+
+void WorkQueue::for_each(const std::function<void(Value)>& body, SourceLine at) const {
+  const CallSite site(at);
+  if (role_threads() % kWarpThreads != 0)
+    fail(site.line(), "a work queue needs whole warps, not {} threads", role_threads());
+  const bool leads = state_->warps_seen == 0;
+  state_->warps_seen += role_threads() / kWarpThreads;
+  const Value fetches = (warp_in_role() == 0) & (cluster_rank() == 0);
+  const auto next = std::make_shared<Cursor>(state_->stages);
+  if (leads && cluster_size() > 1) {
+    defer([state = state_, next, fetches, line = site.line()] {
+      const CallSite site(line);
+      if_(fetches, [&] { state->drain(*next); });
+    });
+  }
+
+  Var item((block_index() / cluster_shape()[0]).to(u32));
+  while_([&] { return item < state_->items; },
+         [&] {
+           std::optional<Value> taken;
+           if (leads)
+             taken.emplace(state_->counter.atomic(Combine::add, {0}, 1, {.when = fetches & (lane_index() == 0)}));
+           const Value number = item.get().to(i32);
+           site.call_back([&] { body(number); });
+           if (leads) if_(fetches, [&] { state_->announce(state_->clusters + *taken, *next); });
+           item = state_->receive(*next);
+           ++*next;
+         });
+}
+
+}  // namespace heddle
