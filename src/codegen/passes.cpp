@@ -1,6 +1,7 @@
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
@@ -14,6 +15,18 @@
 #include "src/codegen/lowering.h"
 
 namespace heddle::codegen {
+
+namespace {
+
+/// Two of NVPTX's passes over integer arithmetic take more than quadratic time on long chains of it.
+struct SkipSlowPasses final : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*unit*/) const override {
+    return pass != "slsr" && pass != "nary-reassociate";
+  }
+};
+
+}  // namespace
 
 void initialize_llvm() {
   static std::once_flag once;
@@ -57,6 +70,8 @@ std::string generate(llvm::Module& module, llvm::TargetMachine& machine, bool as
         report->print(printer);
       },
       &errors);
+  static auto* const gate = new SkipSlowPasses;
+  module.getContext().setOptPassGate(*gate);
   llvm::SmallString<0> code;
   {
     llvm::raw_svector_ostream out(code);
