@@ -33,19 +33,21 @@ std::optional<int64_t> apply(Op op, DType type, int64_t a, int64_t b) {
   const auto ua = static_cast<uint64_t>(a);
   const auto ub = static_cast<uint64_t>(b);
   const auto less = [&] { return type == u64 ? ua < ub : a < b; };
+  // Every launch comes through here, nearly always in i64.
+  const auto wrapped = [&](uint64_t bits) { return type == i64 ? static_cast<int64_t>(bits) : wrap(type, bits); };
   switch (op) {
-    case Op::add: return wrap(type, ua + ub);
-    case Op::sub: return wrap(type, ua - ub);
-    case Op::mul: return wrap(type, ua * ub);
+    case Op::add: return wrapped(ua + ub);
+    case Op::sub: return wrapped(ua - ub);
+    case Op::mul: return wrapped(ua * ub);
     case Op::div:
     case Op::rem:
       if (b == 0) return std::nullopt;
       if (type == u64) return static_cast<int64_t>(op == Op::div ? ua / ub : ua % ub);
-      if (b == -1) return op == Op::div ? wrap(type, 0 - ua) : 0;
+      if (b == -1) return op == Op::div ? wrapped(0 - ua) : 0;
       return op == Op::div ? a / b : a % b;
     case Op::min: return less() ? a : b;
     case Op::max: return less() ? b : a;
-    case Op::shl: return ub >= 64 ? 0 : wrap(type, ua << ub);
+    case Op::shl: return ub >= 64 ? 0 : wrapped(ua << ub);
     case Op::shr:
       if (type.is_signed()) return a >> std::min<uint64_t>(ub, 63);
       return ub >= 64 ? 0 : static_cast<int64_t>(ua >> ub);
@@ -215,6 +217,7 @@ int64_t Binding::evaluate(const Plan::Node& node) const {
     case Op::zeroed_scratch: return static_cast<int64_t>(zeroed_scratch_);
     case Op::select: return values_[node.a] != 0 ? values_[node.b] : values_[node.c];
     case Op::convert:
+      if (node.type == i64) return values_[node.a];
       return node.type == boolean ? values_[node.a] != 0 : wrap(node.type, static_cast<uint64_t>(values_[node.a]));
     default: break;
   }

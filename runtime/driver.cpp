@@ -73,6 +73,9 @@ InContext::~InContext() {
   if (pushed_) loaded_driver().cuCtxPopCurrent(&ours);
 }
 
+BesideCapture::BesideCapture() noexcept { loaded_driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+BesideCapture::~BesideCapture() { loaded_driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
 }  // namespace detail
 
 DriverStatus driver_status() {

@@ -99,7 +99,7 @@ void Gpu::wait(CUstream stream, const Handle& event) {
 double Gpu::milliseconds(const Handle& start, const Handle& end) {
   const InContext scope(context);
   for (const Handle& event : {start, end})
-    check(api.cuEventSynchronize(static_cast<CUevent>(event.get())), "work on the GPU");
+    check_work(api.cuEventSynchronize(static_cast<CUevent>(event.get())));
   float elapsed = 0;
   check(api.cuEventElapsedTime(&elapsed, static_cast<CUevent>(start.get()), static_cast<CUevent>(end.get())),
         "timing events");
@@ -108,29 +108,73 @@ double Gpu::milliseconds(const Handle& start, const Handle& end) {
 
 void Gpu::synchronize(CUstream stream) {
   const InContext scope(context);
-  check(api.cuStreamSynchronize(stream), "work on the GPU");
+  check_work(api.cuStreamSynchronize(stream));
 }
 
 void Gpu::synchronize() {
   const InContext scope(context);
-  check(api.cuCtxSynchronize(), "work on the GPU");
+  check_work(api.cuCtxSynchronize());
+}
+
+void Gpu::check_work(CUresult result) {
+  if (result != CUDA_SUCCESS) fail_work(result, "work on the GPU");
+}
+
+void Gpu::fail_work(CUresult result, const std::string& doing) {
+  const std::scoped_lock lock(mutex_);
+  std::string timeouts = last_timeouts_;
+  for (const Module* module : watched_) {
+    if (timeouts.empty()) timeouts = module->timeouts();
+  }
+  if (timeouts.empty()) fail("{} failed: {}", doing, describe(result));
+  fail("{}\nThis process can no longer use the GPU. The simulator can tell what the waits lacked.", timeouts);
+}
+
+void Gpu::watch(const Module& module) {
+  const std::scoped_lock lock(mutex_);
+  watched_.insert(&module);
+}
+
+void Gpu::unwatch(const Module& module) {
+  const std::scoped_lock lock(mutex_);
+  if (last_timeouts_.empty()) last_timeouts_ = module.timeouts();
+  watched_.erase(&module);
+}
+
+// A capture can spread to other streams through events, so every open one takes the module.
+void Gpu::keep_for_capture(const std::shared_ptr<const Module>& module) {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [stream, kept] : captured_) kept.insert(module);
 }
 
 Handle Gpu::capture(CUstream stream, const std::function<void()>& work) {
   const InContext scope(context);
   check(api.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "starting a capture");
-  CUgraph graph = nullptr;
+  {
+    const std::scoped_lock lock(mutex_);
+    captured_[stream];
+    ++open_captures_;
+  }
+  std::exception_ptr failure;
   try {
     work();
   } catch (...) {
-    if (api.cuStreamEndCapture(stream, &graph) == CUDA_SUCCESS) api.cuGraphDestroy(graph);
-    throw;
+    failure = std::current_exception();
   }
-  check(api.cuStreamEndCapture(stream, &graph), "ending a capture");
-  const Handle owner = own(graph, api.cuGraphDestroy);
+  CUgraph graph = nullptr;
+  const CUresult ended = api.cuStreamEndCapture(stream, &graph);
+  const Handle owner = graph ? own(graph, api.cuGraphDestroy) : nullptr;
+  std::set<std::shared_ptr<const Module>> modules;
+  {
+    const std::scoped_lock lock(mutex_);
+    modules = std::move(captured_.extract(stream).mapped());
+    --open_captures_;
+  }
+  if (failure) std::rethrow_exception(failure);
+  check(ended, "ending a capture");
   CUgraphExec ready = nullptr;
   check(api.cuGraphInstantiateWithFlags(&ready, graph, 0), "instantiating a graph");
-  return own(ready, api.cuGraphExecDestroy);
+  return own(ready, [modules = std::move(modules), destroy = api.cuGraphExecDestroy](CUgraphExec owned) { destroy(owned); });
 }
 
 void Gpu::replay(CUstream stream, const Handle& graph) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <map>
 #include <mutex>
+#include <set>
 
 #include "runtime/backend.h"
 #include "runtime/driver.h"
@@ -32,6 +35,15 @@ class Gpu final : public Backend {
   /// Our own pool keeps scratch between launches; the default one gives it back at each synchronisation.
   CUmemoryPool scratch_pool();
 
+  /// Whether `capture` is making a graph now, which must then keep the modules that are launched.
+  bool is_capturing() const { return open_captures_.load(std::memory_order_relaxed) > 0; }
+  void keep_for_capture(const std::shared_ptr<const Module>& module);
+  /// A module with a watchdog is listed for as long as it lives, and leaves its last word.
+  void watch(const Module& module);
+  void unwatch(const Module& module);
+  /// Throws the failure of `doing`, or the watchdog's account if that was the cause.
+  [[noreturn]] void fail_work(CUresult result, const std::string& doing);
+
   const Driver& api = driver();
   CUcontext context;
 
@@ -39,6 +51,14 @@ class Gpu final : public Backend {
   template <class Object, class Destroy>
   Handle own(Object* object, Destroy destroy);
 
+  void check_work(CUresult result);
+
+  std::mutex mutex_;
+  std::atomic<int> open_captures_ = 0;
+  /// The modules that each open capture may have launched.
+  std::map<CUstream, std::set<std::shared_ptr<const Module>>> captured_;
+  std::set<const Module*> watched_;
+  std::string last_timeouts_;
   std::once_flag pool_made_;
   CUmemoryPool pool_ = nullptr;
 };

@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <memory>
 
+#include "runtime/code_refused.h"
 #include "runtime/gpu.h"
+#include "runtime/serial.h"
 #include "runtime/support.h"
+#include "runtime/watchdog.h"
 
 namespace heddle::detail {
 
@@ -29,13 +33,14 @@ CUtensorMapDataType map_type(DType type) {
 /// The driver numbers its swizzles 1, 2, 3 from 32 bytes, and its L2 promotions from 64; 0 is none.
 int size_code(int bytes, int first) { return std::bit_width(static_cast<unsigned>(bytes / first)); }
 
-class GpuModule final : public Module {
+class GpuModule final : public Module, public std::enable_shared_from_this<GpuModule> {
  public:
   GpuModule(std::shared_ptr<Gpu> gpu, const Artifact& artifact) : gpu_(std::move(gpu)), api_(gpu_->api) {
     name = artifact.name;
     plan = artifact.plan;
     report = artifact.report;
     const InContext scope(gpu_->context);
+    const BesideCapture beside;
     load_code(artifact);
     check(api_.cuModuleGetFunction(&function_, module_.get(), name.c_str()), "finding the kernel in its module");
     if (!plan.tensor_maps.empty()) {
@@ -43,10 +48,26 @@ class GpuModule final : public Module {
     }
     configure();
     if (plan.scratch_bytes != Plan::kNone || plan.zeroed_scratch_bytes != Plan::kNone) pool_ = gpu_->scratch_pool();
+    if (!artifact.watches.empty()) start_watchdog(artifact);
+  }
+  GpuModule(const GpuModule&) = delete;
+  GpuModule& operator=(const GpuModule&) = delete;
+
+  ~GpuModule() override {
+    const InContext scope(gpu_->context);
+    api_.cuCtxSynchronize();  // Launches of it may still be queued.
+    if (!records_) return;
+    gpu_->unwatch(*this);
+    api_.cuMemFreeHost(records_);
+  }
+
+  std::string timeouts() const override {
+    return records_ ? describe_timeouts(name, watchdog_ms_, watches_, {records_, watches_.size() + 1}) : "";
   }
 
   void launch(const Launch& options, Binding& binding) const override {
     const InContext scope(gpu_->context);
+    if (gpu_->is_capturing()) gpu_->keep_for_capture(shared_from_this());
     CUstream stream = options.stream.handle();
     const int64_t scratch_bytes = binding.scratch_bytes();
     if (scratch_bytes == 0) return launch_bound(stream, binding);
@@ -71,15 +92,31 @@ class GpuModule final : public Module {
     CUmodule module = nullptr;
     if (const CUresult result =
             api_.cuModuleLoadDataEx(&module, artifact.code.c_str(), keys.size(), keys.data(), values.data())) {
-      fail("{}: the driver, which supports CUDA {}.{}, could not load the {} for {} on {}: {} {}", name,
-           api_.version / 1000, api_.version % 1000 / 10, artifact.is_ptx ? "PTX" : "cubin", artifact.arch, gpu_->name,
-           describe(result), log.data());
+      const bool code_at_fault = result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU ||
+                                 result == CUDA_ERROR_INVALID_SOURCE || result == CUDA_ERROR_INVALID_PTX ||
+                                 result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+      if (!code_at_fault) gpu_->fail_work(result, name + ": loading the kernel");
+      fail<CodeRefused>(
+          "{}: the driver, which supports CUDA {}.{}, could not load the {} for {} on {}: {}. If the driver is too old "
+          "for it, upgrade the driver, or compile with an older ptxas or with HEDDLE_PTXAS=none. {}",
+          name, api_.version / 1000, api_.version % 1000 / 10, artifact.is_ptx ? "PTX" : "cubin", artifact.arch,
+          gpu_->name, describe(result), log.data());
     }
     module_ = {module, [gpu = gpu_](CUmodule loaded) {
                  const InContext scope(gpu->context);
-                 gpu->api.cuCtxSynchronize();  // Launches of it may still be queued.
                  gpu->api.cuModuleUnload(loaded);
                }};
+  }
+
+  void start_watchdog(const Artifact& artifact) {
+    watchdog_ms_ = artifact.watchdog_ms;
+    watches_ = artifact.watches;
+    void* memory = nullptr;
+    check(api_.cuMemHostAlloc(&memory, (watches_.size() + 1) * sizeof(WatchRecord), CU_MEMHOSTALLOC_DEVICEMAP),
+          "allocating the watchdog's records");
+    records_ = static_cast<WatchRecord*>(memory);
+    std::uninitialized_fill_n(records_, watches_.size() + 1, WatchRecord{});
+    gpu_->watch(*this);
   }
 
   void configure() {
@@ -140,7 +177,7 @@ class GpuModule final : public Module {
 
   void launch_bound(CUstream stream, Binding& binding) const {
     std::array<CUtensorMap, Plan::kMaxTensorMaps> maps;
-    std::array<void*, Plan::kMaxTensorMaps + Plan::kMaxKernelParameters> parameters;
+    std::array<void*, Plan::kMaxTensorMaps + Plan::kMaxKernelParameters + 1> parameters;
     size_t count = 0;
     for (const Plan::TensorMap& map : plan.tensor_maps) {
       encode_map(maps[count], map, binding.tensor_map(map));
@@ -148,6 +185,9 @@ class GpuModule final : public Module {
       ++count;
     }
     for (const Plan::Ref ref : plan.kernel_parameters) parameters[count++] = binding.address_of(ref);
+    // The driver reads no more parameters than the kernel has.
+    WatchRecord* records = records_;
+    parameters[count] = static_cast<void*>(&records);
 
     CUlaunchConfig launch = config(binding.grid(), stream);
     CUlaunchAttribute early{};
@@ -158,7 +198,7 @@ class GpuModule final : public Module {
       launch.numAttrs = 1;
     }
     if (const CUresult result = api_.cuLaunchKernelEx(&launch, function_, parameters.data(), nullptr)) {
-      fail("{}: the launch failed: {}", name, describe(result));
+      gpu_->fail_work(result, name + ": the launch");
     }
   }
 
@@ -168,6 +208,9 @@ class GpuModule final : public Module {
   CUfunction function_ = nullptr;
   CUdeviceptr nothing_ = 0;
   CUmemoryPool pool_ = nullptr;
+  int watchdog_ms_ = 0;
+  std::vector<Watch> watches_;
+  WatchRecord* records_ = nullptr;
 };
 
 }  // namespace
@@ -179,6 +222,7 @@ std::shared_ptr<const Module> Gpu::load(const Artifact& artifact) {
     fail("{} was compiled for {}, but {} is {}; compile it for that target", artifact.name, artifact.arch, name,
          target.arch);
   }
+  validate(artifact.plan);
   return std::make_shared<GpuModule>(std::static_pointer_cast<Gpu>(shared_from_this()), artifact);
 }
 

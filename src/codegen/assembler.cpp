@@ -145,8 +145,11 @@ std::string assemble(const Assembler& assembler, const std::string& name, const 
     read_log(outcome.log, report);
     return std::move(outcome.output);
   }
-  fail("{}: ptxas ({}, {}) did not assemble it for {}; set HEDDLE_DUMP_DIR to keep the PTX. It said:\n{}", name,
-       assembler.path, assembler_version(assembler), arch, outcome.log);
+  const llvm::StringRef version = llvm::StringRef(ptx).split("\n.version ").second.split('\n').first;
+  fail(
+      "{}: ptxas ({}, {}) did not assemble its PTX {} for {}. Set HEDDLE_PTXAS to another ptxas, or to 'none' to let "
+      "the driver assemble; set HEDDLE_DUMP_DIR to keep the PTX. It said:\n{}",
+      name, assembler.path, assembler_version(assembler), version.str(), arch, outcome.log);
 }
 
 }  // namespace heddle::codegen

@@ -12,6 +12,7 @@
 
 #include "runtime/support.h"
 #include "src/codegen/lowering.h"
+#include "src/codegen/watchdog.h"
 
 namespace heddle::codegen {
 
@@ -97,15 +98,18 @@ class InlinePtx {
 
 class GpuLowering final : public Lowering {
  public:
-  GpuLowering(const ir::Program& program, llvm::Module& module, bool line_table)
-      : Lowering(program, module), debug_(module) {
+  GpuLowering(const ir::Program& program, llvm::Module& module, const GpuCodeOptions& options)
+      : Lowering(program, module), debug_(module), watchdog_ms_(options.watchdog_ms) {
+    if (watchdog_ms_ > 0) watches_ = find_watches(program);
     declare_kernel();
     declare_globals();
-    if (line_table) start_line_table();
+    if (options.line_table) start_line_table();
     builder_.SetInsertPoint(llvm::BasicBlock::Create(context_, "entry", kernel_));
     lower_body();
-    if (line_table) debug_.finalize();
+    if (options.line_table) debug_.finalize();
   }
+
+  const std::map<ir::Id, Watch>& watches() const { return watches_; }
 
  private:
   void declare_kernel() {
@@ -113,6 +117,8 @@ class GpuLowering final : public Lowering {
     std::vector<llvm::Type*> types(plan.tensor_maps.size(), builder_.getPtrTy());
     for (const Plan::Ref ref : plan.kernel_parameters)
       types.push_back(type_of(plan.nodes[ref].type == boolean ? u8 : plan.nodes[ref].type));
+    const size_t planned = types.size();
+    if (!watches_.empty()) types.push_back(builder_.getInt64Ty());
     kernel_ = llvm::Function::Create(llvm::FunctionType::get(builder_.getVoidTy(), types, false),
                                      llvm::Function::ExternalLinkage, program_.name, module_);
     kernel_->setCallingConv(llvm::CallingConv::PTX_Kernel);
@@ -126,7 +132,7 @@ class GpuLowering final : public Lowering {
       kernel_->addFnAttr("nvvm.minctasm", std::to_string(program_.blocks_per_sm));
     }
     if (plan.cluster_size() > 1) kernel_->addFnAttr("nvvm.cluster_dim", detail::join(plan.cluster, ","));
-    for (unsigned index = 0; index < types.size(); ++index) {
+    for (unsigned index = 0; index < planned; ++index) {
       llvm::AttrBuilder attributes(context_);
       if (index < plan.tensor_maps.size()) {
         attributes.addByValAttr(llvm::ArrayType::get(builder_.getInt8Ty(), 128))
@@ -172,8 +178,25 @@ class GpuLowering final : public Lowering {
   }
 
   void before_op(ir::Id id) override {
-    if (!kernel_->getSubprogram()) return;
-    const SourceLine line = program_.ops[id].line;
+    if (kernel_->getSubprogram()) set_line(program_.ops[id].line);
+    if (program_.ops[id].opcode != ir::Opcode::loop || !watches_.contains(id)) return;
+    InlinePtx ptx(builder_);
+    loop_starts_[id] = ptx.call(format("mov.u64 {}, %globaltimer;", ptx.output(builder_.getInt64Ty())), true);
+  }
+
+  void before_repeat(ir::Id id) override {
+    if (!watches_.contains(id)) return;
+    InlinePtx ptx(builder_);
+    const std::string start = ptx.input(loop_starts_.at(id));
+    ptx.call(watch_text(id, ptx).loop_check(start), true);
+  }
+
+  WatchText watch_text(ir::Id id, InlinePtx& ptx) {
+    return {watchdog_ms_, ptx.input(kernel_->getArg(kernel_->arg_size() - 1)),
+            static_cast<size_t>(std::distance(watches_.begin(), watches_.find(id)))};
+  }
+
+  void set_line(SourceLine line) {
     llvm::DIScope*& scope = files_[line.file];
     if (!scope) scope = debug_.createLexicalBlockFile(kernel_->getSubprogram(), debug_.createFile(line.file, ""));
     builder_.SetCurrentDebugLocation(llvm::DILocation::get(context_, line.line, 0, scope));
@@ -226,6 +249,7 @@ class GpuLowering final : public Lowering {
 
     std::string text = ir::substitute(
         entry.ptx, [&](size_t n) { return names[n]; }, [&](size_t n) { return "{" + detail::join(runs[n]) + "}"; });
+    if (watches_.contains(id)) text = watch_text(id, ptx).barrier_wait(entry, names[0], names[1]);
     if (op.guarded) {
       const std::string guard = ptx.input(values_[op.operands[operands]]);
       for (size_t index = 0; index < entry.results.size(); ++index)
@@ -247,6 +271,9 @@ class GpuLowering final : public Lowering {
   llvm::Function* kernel_ = nullptr;
   llvm::DIBuilder debug_;
   std::map<std::string_view, llvm::DIScope*> files_;
+  int watchdog_ms_;
+  std::map<ir::Id, Watch> watches_;
+  std::map<ir::Id, Value*> loop_starts_;
 };
 
 }  // namespace
@@ -268,9 +295,10 @@ GpuCode generate_ptx(const ir::Program& program, const GpuCodeOptions& options) 
   llvm::Module module(program.name, context);
   module.setTargetTriple(triple);
   module.setDataLayout(machine->createDataLayout());
-  const GpuLowering lowering(program, module, options.line_table);
+  const GpuLowering lowering(program, module, options);
   simplify(module, *machine);
   GpuCode code;
+  for (const auto& [id, watch] : lowering.watches()) code.watches.push_back(watch);
   if (options.keep_llvm) llvm::raw_string_ostream(code.llvm) << module;
   code.ptx = generate(module, *machine, true);
   return code;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "heddle/runtime/artifact.h"
 #include "src/ir/program.h"
 
 namespace heddle::codegen {
@@ -10,11 +12,14 @@ struct GpuCode {
   /// Empty unless asked for.
   std::string llvm;
   std::string ptx;
+  std::vector<Watch> watches;
 };
 
 struct GpuCodeOptions {
   bool line_table = true;
   bool keep_llvm = false;
+  /// 0 for no watchdog.
+  int watchdog_ms = 0;
 };
 
 GpuCode generate_ptx(const ir::Program& program, const GpuCodeOptions& options);

@@ -6,10 +6,12 @@
 #include <filesystem>
 #include <fstream>
 
+#include "runtime/code_refused.h"
 #include "runtime/support.h"
 #include "src/codegen/assembler.h"
 #include "src/codegen/nvptx.h"
-#include "src/jit/disk_cache.h"
+#include "src/jit/cached.h"
+#include "src/jit/environment.h"
 #include "src/sim/host_code.h"
 
 namespace heddle {
@@ -27,16 +29,18 @@ auto timed(double& milliseconds, Work stage) {
   return result;
 }
 
-/// The cached bytes of `description`, or those that `build` makes. A dump needs the stages run, so it always misses.
-template <class Build>
-std::string cached(const std::string& description, CompileStats& stats, Build build) {
-  const std::string key = jit::cache_key(description);
-  std::optional<std::string> bytes = environment("HEDDLE_DUMP_DIR").empty() ? jit::cache_read(key) : std::nullopt;
-  stats.cache_hit = bytes.has_value();
-  if (bytes) return std::move(*bytes);
-  std::string built = build();
-  jit::cache_write(key, built);
-  return built;
+/// A dump needs the stages run, so it always misses.
+jit::CacheRequest request(const Kernel& kernel, std::string description) {
+  return {std::move(description), format("compile '{}'", kernel.name()), kernel.program().line,
+          !environment("HEDDLE_DUMP_DIR").empty()};
+}
+
+int watchdog_ms(const CompileOptions& options) {
+  constexpr int kLongest = 3'600'000;
+  if (options.watchdog_ms < 0 || options.watchdog_ms > kLongest)
+    fail("watchdog_ms is {}; it must be from 1 to {}, or 0 for no watchdog", options.watchdog_ms, kLongest);
+  if (options.watchdog_ms > 0) return options.watchdog_ms;
+  return static_cast<int>(jit::environment_number("HEDDLE_WATCHDOG_MS", 0, kLongest).value_or(0));
 }
 
 /// Writes stages into HEDDLE_DUMP_DIR, if that is set.
@@ -80,7 +84,9 @@ Artifact build_artifact(const Kernel& kernel, const std::optional<codegen::Assem
                     .plan = kernel.plan(),
                     .report = {.shared_bytes = kernel.plan().shared_bytes}};
   const codegen::GpuCode code = timed(
-      stats.llvm_ms, [&] { return codegen::generate_ptx(kernel.program(), {options.line_table, dump.wanted()}); });
+      stats.llvm_ms, [&] { return codegen::generate_ptx(kernel.program(), {options.line_table, dump.wanted(), watchdog_ms(options)}); });
+  artifact.watches = code.watches;
+  if (!code.watches.empty()) artifact.watchdog_ms = watchdog_ms(options);
   dump("ll", code.llvm);
   dump("ptx", code.ptx);
   artifact.is_ptx = !assembler;
@@ -96,12 +102,12 @@ Artifact build_artifact(const Kernel& kernel, const std::optional<codegen::Assem
   return artifact;
 }
 
-Artifact compile_artifact(const Kernel& kernel, const CompileOptions& options, CompileStats& stats) {
-  const std::optional<codegen::Assembler> assembler = codegen::find_assembler();
-  const std::string description =
-      format("gpu {} {} {}", kernel.hash(), options.line_table, assembler ? assembler->identity : "");
-  Artifact artifact = Artifact::from_bytes(
-      cached(description, stats, [&] { return build_artifact(kernel, assembler, options, stats).to_bytes(); }));
+Artifact compile_artifact(const Kernel& kernel, const std::optional<codegen::Assembler>& assembler,
+                          const CompileOptions& options, CompileStats& stats) {
+  const std::string description = format("gpu {} {} {} {}", kernel.hash(), options.line_table, watchdog_ms(options),
+                                         assembler ? assembler->identity : "");
+  Artifact artifact = Artifact::from_bytes(jit::cached(
+      request(kernel, description), stats, [&] { return build_artifact(kernel, assembler, options, stats).to_bytes(); }));
   if (options.warnings_are_errors && !artifact.report.warnings.empty()) {
     fail<ResourceError>(kernel.program().line, "'{}' compiled with warnings, which were asked to be errors:\n{}",
                         artifact.name, join(artifact.report.warnings, "\n"));
@@ -109,8 +115,30 @@ Artifact compile_artifact(const Kernel& kernel, const CompileOptions& options, C
   return artifact;
 }
 
+/// A driver that is older than ptxas refuses its cubins, but can still assemble the PTX, which is of the oldest version
+/// that will do.
+Executable compile_for_gpu(const Kernel& kernel, const Device& device, const CompileOptions& options,
+                           CompileStats& stats) {
+  std::string refusal;
+  if (const std::optional<codegen::Assembler> assembler = codegen::find_assembler()) {
+    try {
+      return load(compile_artifact(kernel, assembler, options, stats), device);
+    } catch (const CodeRefused& error) {
+      refusal = error.what();
+    }
+  }
+  try {
+    Executable loaded = load(compile_artifact(kernel, std::nullopt, options, stats), device);
+    check_register_budgets(kernel.program(), loaded.report());
+    return loaded;
+  } catch (const Error& error) {
+    if (refusal.empty()) throw;
+    fail("{}\nThe cubin came from {}. Falling back on PTX failed too: {}", refusal, assembler_description(), error.what());
+  }
+}
+
 Executable compile_simulated(const Kernel& kernel, const Device& device, CompileStats& stats) {
-  const std::string object = cached(format("sim {} {}", kernel.hash(), sim::host_identity()), stats, [&] {
+  const std::string object = jit::cached(request(kernel, format("sim {} {}", kernel.hash(), sim::host_identity())), stats, [&] {
     const Dump dump(kernel);
     return timed(stats.llvm_ms, [&] { return sim::generate_host_code(kernel.program()); });
   });
@@ -128,20 +156,20 @@ auto with_stats(const CompileOptions& options, Work work) {
 }  // namespace
 
 Artifact compile(const Kernel& kernel, const CompileOptions& options) {
-  return with_stats(options, [&](CompileStats& stats) { return compile_artifact(kernel, options, stats); });
+  return with_stats(options, [&](CompileStats& stats) { return compile_artifact(kernel, codegen::find_assembler(), options, stats); });
 }
 
 Executable compile(const Kernel& kernel, const Device& device, const CompileOptions& options) {
   return with_stats(options, [&](CompileStats& stats) {
     return device.is_simulated() ? compile_simulated(kernel, device, stats)
-                                 : load(compile_artifact(kernel, options, stats), device);
+                                 : compile_for_gpu(kernel, device, options, stats);
   });
 }
 
 std::string emit(const Kernel& kernel, Stage stage, const CompileOptions& options) {
   if (stage == Stage::ir) return to_string(kernel);
   if (stage == Stage::llvm || stage == Stage::ptx) {
-    const codegen::GpuCode code = codegen::generate_ptx(kernel.program(), {options.line_table, stage == Stage::llvm});
+    const codegen::GpuCode code = codegen::generate_ptx(kernel.program(), {options.line_table, stage == Stage::llvm, watchdog_ms(options)});
     return stage == Stage::llvm ? code.llvm : code.ptx;
   }
   const Artifact artifact = compile(kernel, options);
