@@ -1,0 +1,215 @@
+#include "heddle/jit/autotune.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <mutex>
+#include <optional>
+
+#include "runtime/backend.h"
+#include "runtime/support.h"
+#include "src/jit/cached.h"
+#include "src/jit/parallel.h"
+
+namespace heddle::detail {
+
+namespace {
+
+constexpr int kRounds = 7;
+/// Each timed graph repeats its kernel for about this long, so that the cost of starting it does not count.
+constexpr double kGraphMilliseconds = 1, kMostRepeats = 100;
+
+std::string size_class(int64_t value) {
+  return value <= 0 ? format("{}", value) : format("{}", std::bit_ceil(static_cast<uint64_t>(value)));
+}
+
+std::string size_class(const Argument& argument) {
+  if (argument.kind == Argument::Kind::integer) return size_class(argument.integer);
+  if (argument.kind != Argument::Kind::tensor) return "any";
+  return join(argument.tensor->shape(), "x", [](int64_t extent) { return size_class(extent); });
+}
+
+class Tuner {
+ public:
+  Tuner(const Device& device, const std::vector<Argument>& arguments, const TuneOptions& options, SourceLine at)
+      : device_(device), arguments_(arguments), options_(options), at_(at) {}
+
+  Tuning run(size_t count, const std::function<Kernel(size_t)>& record) {
+    if (count == 0) fail(at_, "there are no configs to tune");
+    trials_.resize(count);
+    kernels_.resize(count);
+    loaded_.resize(count);
+    for (size_t index = 0; index < count; ++index) admit(index, record);
+    require_candidates();
+
+    const std::string work = format("tune '{}' for {}", kernels_[candidates()[0]]->name(), shape_class());
+    CompileStats stats;
+    const size_t best = std::stoul(jit::cached({description(), work, at_}, stats, [&] {
+      say(format("{} on {}", work, device_.name()));
+      return std::to_string(search());
+    }));
+    if (!loaded_.at(best)) loaded_[best] = compile(*kernels_[best], device_, options_.compile);
+    return {best, *loaded_[best], stats.cache_hit, trials_};
+  }
+
+ private:
+  /// Records a config and checks the arguments against its plan, which takes no compile.
+  void admit(size_t index, const std::function<Kernel(size_t)>& record) {
+    try {
+      kernels_[index] = record(index);
+    } catch (const ResourceError& error) {
+      trials_[index].skipped = error.what();
+      return;
+    }
+    const Plan& plan = kernels_[index]->plan();
+    const int sms = device_.target().sm_count;
+    try {
+      const Binding binding(kernels_[index]->name(), plan,
+                            {device_.backend()->location, sms, std::max(1, sms / plan.cluster_size())},
+                            options_.max_sms, arguments_);
+      for (const Plan::TensorMap& map : plan.tensor_maps) binding.tensor_map(map);
+    } catch (const Error& error) {
+      trials_[index].skipped = error.what();
+    }
+  }
+
+  std::vector<size_t> candidates() const {
+    std::vector<size_t> indices;
+    for (size_t index = 0; index < trials_.size(); ++index) {
+      if (trials_[index].skipped.empty()) indices.push_back(index);
+    }
+    return indices;
+  }
+
+  void require_candidates() const {
+    if (!candidates().empty()) return;
+    std::string reasons;
+    for (size_t index = 0; index < trials_.size(); ++index)
+      reasons += format("\nconfig {}: {}", index, trials_[index].skipped);
+    fail(at_, "none of the {} configs can run these arguments on {}:{}", trials_.size(), device_.name(), reasons);
+  }
+
+  std::string shape_class() const {
+    return "(" + join(arguments_, ", ", [](const Argument& each) { return size_class(each); }) + ")";
+  }
+
+  /// It lists the kernels that accept these arguments, so a remembered winner is always among them.
+  std::string description() const {
+    return format("tune {} {} {} {} {} {} {}", device_.name(), device_.target().sm_count, options_.max_sms,
+                  options_.compile.warnings_are_errors, static_cast<bool>(options_.measure), shape_class(),
+                  join(candidates(), " ", [&](size_t index) { return format("{}:{}", index, kernels_[index]->hash()); }));
+  }
+
+  size_t search() {
+    compile_candidates();
+    require_candidates();
+    const std::vector<size_t> left = candidates();
+    if (device_.is_simulated() && !options_.measure) return left[0];
+
+    const std::vector<std::pair<void*, std::string>> saved = save_in_out(kernels_[left[0]]->plan());
+    if (options_.measure) {
+      for (const size_t index : left) trials_[index].microseconds = options_.measure(index, *loaded_[index]);
+    } else {
+      race(left);
+    }
+    for (const auto& [address, bytes] : saved) device_.backend()->write(address, bytes.data(), bytes.size());
+
+    const size_t best = std::ranges::min(left, {}, [&](size_t index) { return trials_[index].microseconds; });
+    for (size_t index = 0; index < trials_.size(); ++index) {
+      const Trial& trial = trials_[index];
+      say(trial.skipped.empty() ? format("config {}: {:.2f} us{}", index, trial.microseconds, index == best ? ", the best" : "")
+                                : format("config {}: skipped: {}", index, trial.skipped));
+    }
+    return best;
+  }
+
+  void compile_candidates() {
+    const std::vector<size_t> wanted = candidates();
+    CompileOptions options = options_.compile;
+    options.stats = nullptr;
+    std::mutex mutex;
+    size_t done = 0;
+    jit::for_each_in_parallel(wanted.size(), options.threads, [&](size_t position) {
+      const size_t index = wanted[position];
+      try {
+        loaded_[index] = compile(*kernels_[index], device_, options);
+      } catch (const ResourceError& error) {
+        trials_[index].skipped = error.what();
+      }
+      const std::scoped_lock lock(mutex);
+      say(format("compiled {} of {}", ++done, wanted.size()));
+    });
+  }
+
+  std::vector<std::pair<void*, std::string>> save_in_out(const Plan& plan) const {
+    std::vector<std::pair<void*, std::string>> saved;
+    for (size_t index = 0; index < arguments_.size(); ++index) {
+      const Tensor* tensor = arguments_[index].tensor;
+      if (!tensor || plan.parameters[index].access != Access::in_out || tensor->size() == 0) continue;
+      std::string& bytes = saved.emplace_back(tensor->data, std::string(tensor->span_bytes(), '\0')).second;
+      device_.backend()->read(bytes.data(), tensor->data, bytes.size());
+    }
+    return saved;
+  }
+
+  /// A GPU's clock drifts under load, so the configs take turns, in alternating order, and the median counts.
+  void race(const std::vector<size_t>& indices) {
+    struct Runner {
+      size_t index;
+      Graph graph;
+      int repeats;
+      std::vector<double> times;
+    };
+    device_.synchronize();
+    const Launch launch{.stream = device_.create_stream(), .max_sms = options_.max_sms};
+    const auto milliseconds = [&](const std::function<void()>& work) {
+      const Event start = device_.record(launch.stream);
+      work();
+      return device_.milliseconds(start, device_.record(launch.stream));
+    };
+    std::vector<Runner> runners;
+    for (const size_t index : indices) {
+      const auto once = [&] { loaded_[index]->launch(launch, arguments_); };
+      once();
+      const auto repeats = static_cast<int>(std::clamp(kGraphMilliseconds / milliseconds(once), 1.0, kMostRepeats));
+      const Graph graph = device_.capture(launch.stream, [&] {
+        for (int repeat = 0; repeat < repeats; ++repeat) once();
+      });
+      runners.push_back({index, graph, repeats});
+    }
+    for (int round = 1; round <= kRounds; ++round) {
+      for (Runner& runner : runners)
+        runner.times.push_back(milliseconds([&] { device_.replay(launch.stream, runner.graph); }));
+      std::ranges::reverse(runners);
+      say(format("timed round {} of {}", round, kRounds));
+    }
+    for (Runner& runner : runners) {
+      std::ranges::sort(runner.times);
+      trials_[runner.index].microseconds = runner.times[kRounds / 2] * 1000 / runner.repeats;
+    }
+  }
+
+  void say(const std::string& line) const {
+    if (options_.progress) return options_.progress(line);
+    if (isatty(STDERR_FILENO)) std::fprintf(stderr, "heddle: %s\n", line.c_str());
+  }
+
+  const Device& device_;
+  const std::vector<Argument>& arguments_;
+  const TuneOptions& options_;
+  SourceLine at_;
+  std::vector<Trial> trials_;
+  std::vector<std::optional<Kernel>> kernels_;
+  std::vector<std::optional<Executable>> loaded_;
+};
+
+}  // namespace
+
+Tuning autotune_by_index(size_t count, const std::function<Kernel(size_t)>& record, const Device& device,
+                         const std::vector<Argument>& arguments, const TuneOptions& options, SourceLine at) {
+  return Tuner(device, arguments, options, at).run(count, record);
+}
+
+}  // namespace heddle::detail
