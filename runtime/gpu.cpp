@@ -98,8 +98,7 @@ void Gpu::wait(CUstream stream, const Handle& event) {
 
 double Gpu::milliseconds(const Handle& start, const Handle& end) {
   const InContext scope(context);
-  for (const Handle& event : {start, end})
-    check_work(api.cuEventSynchronize(static_cast<CUevent>(event.get())));
+  for (const Handle& event : {start, end}) check_work(api.cuEventSynchronize(static_cast<CUevent>(event.get())));
   float elapsed = 0;
   check(api.cuEventElapsedTime(&elapsed, static_cast<CUevent>(start.get()), static_cast<CUevent>(end.get())),
         "timing events");
@@ -174,7 +173,8 @@ Handle Gpu::capture(CUstream stream, const std::function<void()>& work) {
   check(ended, "ending a capture");
   CUgraphExec ready = nullptr;
   check(api.cuGraphInstantiateWithFlags(&ready, graph, 0), "instantiating a graph");
-  return own(ready, [modules = std::move(modules), destroy = api.cuGraphExecDestroy](CUgraphExec owned) { destroy(owned); });
+  return own(ready,
+             [modules = std::move(modules), destroy = api.cuGraphExecDestroy](CUgraphExec owned) { destroy(owned); });
 }
 
 void Gpu::replay(CUstream stream, const Handle& graph) {

@@ -61,7 +61,8 @@ std::string WatchText::barrier_wait(const ir::Instruction& wait, const std::stri
   const std::string attempt =
       ir::substitute(ir::describe("mbarrier.try_wait", wait.attributes).ptx, [&](size_t n) { return names.at(n); }, {});
   const std::string describe = format(
-      "bfi.b32 who, {}, who, {}, 1; mov.u32 part, __heddle_shared; sub.u32 part, {}, part; bfi.b32 who, part, who, {}, {};",
+      "bfi.b32 who, {}, who, {}, 1; mov.u32 part, __heddle_shared; sub.u32 part, {}, part; bfi.b32 who, part, who, {}, "
+      "{};",
       parity, WatchRecord::kParityBit, address, WatchRecord::kParityBit + 1, WatchRecord::kOffsetBits);
   return format(
       "{{ .reg .pred ready; .reg .b64 start; {0} @ready bra over; mov.u64 start, %globaltimer; "

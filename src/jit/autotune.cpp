@@ -97,9 +97,10 @@ class Tuner {
 
   /// It lists the kernels that accept these arguments, so a remembered winner is always among them.
   std::string description() const {
-    return format("tune {} {} {} {} {} {} {}", device_.name(), device_.target().sm_count, options_.max_sms,
-                  options_.compile.warnings_are_errors, static_cast<bool>(options_.measure), shape_class(),
-                  join(candidates(), " ", [&](size_t index) { return format("{}:{}", index, kernels_[index]->hash()); }));
+    return format(
+        "tune {} {} {} {} {} {} {}", device_.name(), device_.target().sm_count, options_.max_sms,
+        options_.compile.warnings_are_errors, static_cast<bool>(options_.measure), shape_class(),
+        join(candidates(), " ", [&](size_t index) { return format("{}:{}", index, kernels_[index]->hash()); }));
   }
 
   size_t search() {
@@ -119,8 +120,9 @@ class Tuner {
     const size_t best = std::ranges::min(left, {}, [&](size_t index) { return trials_[index].microseconds; });
     for (size_t index = 0; index < trials_.size(); ++index) {
       const Trial& trial = trials_[index];
-      say(trial.skipped.empty() ? format("config {}: {:.2f} us{}", index, trial.microseconds, index == best ? ", the best" : "")
-                                : format("config {}: skipped: {}", index, trial.skipped));
+      say(trial.skipped.empty()
+              ? format("config {}: {:.2f} us{}", index, trial.microseconds, index == best ? ", the best" : "")
+              : format("config {}: skipped: {}", index, trial.skipped));
     }
     return best;
   }

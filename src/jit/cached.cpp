@@ -123,7 +123,8 @@ std::string jit::cached(const CacheRequest& request, CompileStats& stats, const 
   stats.cache_hit = stats.memory_hit = false;
   if (std::optional<std::string> bytes = look_up()) return std::move(*bytes);
   if (frozen) {
-    fail(request.line, "cannot {}: the cache is frozen, and has it neither in memory nor in '{}'; do so before freeze_cache",
+    fail(request.line,
+         "cannot {}: the cache is frozen, and has it neither in memory nor in '{}'; do so before freeze_cache",
          request.work, disk.directory);
   }
 

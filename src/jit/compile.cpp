@@ -83,8 +83,9 @@ Artifact build_artifact(const Kernel& kernel, const std::optional<codegen::Assem
                     .arch = kernel.target().arch,
                     .plan = kernel.plan(),
                     .report = {.shared_bytes = kernel.plan().shared_bytes}};
-  const codegen::GpuCode code = timed(
-      stats.llvm_ms, [&] { return codegen::generate_ptx(kernel.program(), {options.line_table, dump.wanted(), watchdog_ms(options)}); });
+  const codegen::GpuCode code = timed(stats.llvm_ms, [&] {
+    return codegen::generate_ptx(kernel.program(), {options.line_table, dump.wanted(), watchdog_ms(options)});
+  });
   artifact.watches = code.watches;
   if (!code.watches.empty()) artifact.watchdog_ms = watchdog_ms(options);
   dump("ll", code.llvm);
@@ -106,8 +107,9 @@ Artifact compile_artifact(const Kernel& kernel, const std::optional<codegen::Ass
                           const CompileOptions& options, CompileStats& stats) {
   const std::string description = format("gpu {} {} {} {}", kernel.hash(), options.line_table, watchdog_ms(options),
                                          assembler ? assembler->identity : "");
-  Artifact artifact = Artifact::from_bytes(jit::cached(
-      request(kernel, description), stats, [&] { return build_artifact(kernel, assembler, options, stats).to_bytes(); }));
+  Artifact artifact = Artifact::from_bytes(jit::cached(request(kernel, description), stats, [&] {
+    return build_artifact(kernel, assembler, options, stats).to_bytes();
+  }));
   if (options.warnings_are_errors && !artifact.report.warnings.empty()) {
     fail<ResourceError>(kernel.program().line, "'{}' compiled with warnings, which were asked to be errors:\n{}",
                         artifact.name, join(artifact.report.warnings, "\n"));
@@ -133,15 +135,17 @@ Executable compile_for_gpu(const Kernel& kernel, const Device& device, const Com
     return loaded;
   } catch (const Error& error) {
     if (refusal.empty()) throw;
-    fail("{}\nThe cubin came from {}. Falling back on PTX failed too: {}", refusal, assembler_description(), error.what());
+    fail("{}\nThe cubin came from {}. Falling back on PTX failed too: {}", refusal, assembler_description(),
+         error.what());
   }
 }
 
 Executable compile_simulated(const Kernel& kernel, const Device& device, CompileStats& stats) {
-  const std::string object = jit::cached(request(kernel, format("sim {} {}", kernel.hash(), sim::host_identity())), stats, [&] {
-    const Dump dump(kernel);
-    return timed(stats.llvm_ms, [&] { return sim::generate_host_code(kernel.program()); });
-  });
+  const std::string object =
+      jit::cached(request(kernel, format("sim {} {}", kernel.hash(), sim::host_identity())), stats, [&] {
+        const Dump dump(kernel);
+        return timed(stats.llvm_ms, [&] { return sim::generate_host_code(kernel.program()); });
+      });
   return sim::load(kernel, object, device);
 }
 
@@ -156,7 +160,9 @@ auto with_stats(const CompileOptions& options, Work work) {
 }  // namespace
 
 Artifact compile(const Kernel& kernel, const CompileOptions& options) {
-  return with_stats(options, [&](CompileStats& stats) { return compile_artifact(kernel, codegen::find_assembler(), options, stats); });
+  return with_stats(options, [&](CompileStats& stats) {
+    return compile_artifact(kernel, codegen::find_assembler(), options, stats);
+  });
 }
 
 Executable compile(const Kernel& kernel, const Device& device, const CompileOptions& options) {
@@ -169,7 +175,8 @@ Executable compile(const Kernel& kernel, const Device& device, const CompileOpti
 std::string emit(const Kernel& kernel, Stage stage, const CompileOptions& options) {
   if (stage == Stage::ir) return to_string(kernel);
   if (stage == Stage::llvm || stage == Stage::ptx) {
-    const codegen::GpuCode code = codegen::generate_ptx(kernel.program(), {options.line_table, stage == Stage::llvm, watchdog_ms(options)});
+    const codegen::GpuCode code =
+        codegen::generate_ptx(kernel.program(), {options.line_table, stage == Stage::llvm, watchdog_ms(options)});
     return stage == Stage::llvm ? code.llvm : code.ptx;
   }
   const Artifact artifact = compile(kernel, options);

@@ -105,7 +105,8 @@ struct Listed {
 std::vector<Listed> list(const std::string& directory, const char* extension) {
   std::vector<Listed> files;
   std::error_code problem;
-  for (fs::directory_iterator at(directory, problem); !problem && at != fs::directory_iterator(); at.increment(problem)) {
+  for (fs::directory_iterator at(directory, problem); !problem && at != fs::directory_iterator();
+       at.increment(problem)) {
     const std::string name = at->path().filename();
     struct stat status{};
     if (name.find_first_not_of("0123456789abcdef") == kKeyDigits && name[kKeyDigits] == '.' &&
@@ -126,7 +127,8 @@ void remove_abandoned_drafts(const std::string& directory) {
 }  // namespace
 
 std::string cache_key(const std::string& description) {
-  return llvm::toHex(llvm::BLAKE3::hash<kKeyDigits / 2>(llvm::arrayRefFromStringRef(build_notes() + description)), true);
+  return llvm::toHex(llvm::BLAKE3::hash<kKeyDigits / 2>(llvm::arrayRefFromStringRef(build_notes() + description)),
+                     true);
 }
 
 Descriptor::~Descriptor() {

@@ -80,9 +80,9 @@ TEST_CASE("16 processes share one compile, though the first to start it is kille
   const std::string starts = cache.folder / "starts";
   const std::string go = cache.folder / "go";
   // The first to be started waits until the test has killed its parent.
-  const std::string ptxas = put_script(cache.folder / "ptxas", "echo started >> " + starts + "\n[ -e " + go +
-                                                                   " ] && exec " + real_ptxas() + " \"$@\"\n" +
-                                                                   "while kill -0 $PPID; do sleep 0.05; done");
+  const std::string ptxas =
+      put_script(cache.folder / "ptxas", "echo started >> " + starts + "\n[ -e " + go + " ] && exec " + real_ptxas() +
+                                             " \"$@\"\n" + "while kill -0 $PPID; do sleep 0.05; done");
   const ScopedVariable chosen("HEDDLE_PTXAS", ptxas.c_str());
   const auto work = [] { return compile(add_constant(3)).report.registers > 0; };
   const pid_t victim = start_child(work);
@@ -145,7 +145,8 @@ TEST_CASE("a ptxas that fails after partial output publishes nothing") {
   const std::string ptxas = put_script(
       cache.folder / "ptxas", "printf '\\177ELF' > /dev/fd/4; echo 'Used 8 registers'; echo 'out of memory'; exit 1");
   const ScopedVariable chosen("HEDDLE_PTXAS", ptxas.c_str());
-  for (int attempt = 0; attempt < 2; ++attempt) check_refused([] { compile(add_constant(1)); }, {ptxas, "out of memory"});
+  for (int attempt = 0; attempt < 2; ++attempt)
+    check_refused([] { compile(add_constant(1)); }, {ptxas, "out of memory"});
   CHECK(cache.files().empty());
   CHECK(cache.files(".draft").empty());
 }
@@ -303,9 +304,10 @@ TEST_CASE("with no ptxas the driver gets PTX, and an old ptxas is named") {
     const ScopedVariable missing("HEDDLE_PTXAS", "/no/such/ptxas");
     check_refused([] { compile(add_constant(5)); }, {"HEDDLE_PTXAS", "/no/such/ptxas"});
   }
-  const std::string ptxas = put_script(cache.folder / "ptxas",
-                                       "[ $1 = --version ] && echo 'Cuda compilation tools, release 11.4, V11.4.152' && "
-                                       "exit\necho 'Unsupported .version'; exit 255");
+  const std::string ptxas =
+      put_script(cache.folder / "ptxas",
+                 "[ $1 = --version ] && echo 'Cuda compilation tools, release 11.4, V11.4.152' && "
+                 "exit\necho 'Unsupported .version'; exit 255");
   const ScopedVariable old("HEDDLE_PTXAS", ptxas.c_str());
   check_refused([] { compile(add_constant(5)); }, {ptxas, "release 11.4", "PTX 8.0", "Unsupported .version"});
 }
@@ -378,7 +380,8 @@ TEST_CASE("what ptxas warns of is in the report, from the cache too, and is an e
     wgmma_wait(0, sum);
     store(sum, sig.output("c", f32, {64, 64}));
   });
-  for (const auto& [recorded, word] : {std::pair{spills, "spill"}, {serialised, "serialized"}, {ignored, "setmaxnreg"}}) {
+  for (const auto& [recorded, word] :
+       {std::pair{spills, "spill"}, {serialised, "serialized"}, {ignored, "setmaxnreg"}}) {
     const std::vector<std::string> warnings = compile(recorded).report.warnings;
     std::string all;
     for (const std::string& warning : warnings) all += warning;

@@ -38,7 +38,9 @@ inline std::string file_text(const std::string& path) {
   return text.str();
 }
 
-inline void put_file(const std::string& path, const std::string& text) { std::ofstream(path, std::ios::binary) << text; }
+inline void put_file(const std::string& path, const std::string& text) {
+  std::ofstream(path, std::ios::binary) << text;
+}
 
 inline std::string put_script(const std::string& path, const std::string& commands) {
   put_file(path, "#!/bin/sh\n" + commands + "\n");

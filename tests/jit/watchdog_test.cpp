@@ -41,12 +41,14 @@ TEST_CASE("a watchdog lists each wait with its role, barrier and line, and the a
   CHECK(artifact.watchdog_ms == 250);
   REQUIRE(artifact.watches.size() == 2);
   const uint32_t who = detail::WatchRecord::kWritten | (artifact.watches[1].offset + 16) << 11 | 1 << 10 | 130;
-  std::vector<detail::WatchRecord> records{{}, {0, 0, detail::WatchRecord::kWritten | 5, 899'990}, {7, 3 << 16 | 2, who, 900'000}};
+  std::vector<detail::WatchRecord> records{
+      {}, {0, 0, detail::WatchRecord::kWritten | 5, 899'990}, {7, 3 << 16 | 2, who, 900'000}};
   const auto text = [&] { return detail::describe_timeouts("handshake", 250, artifact.watches, records); };
   CHECK(text().empty());
   records[0] = records[2];
-  check_mentions(text(), {"after 250 ms", lines.loop + ": role 'give', thread 5 of block (0, 0, 0) has not left",
-                          lines.wait + ": role 'take', thread 130 of block (7, 2, 3) waits on barrier 'ready'[2] for parity 1"});
+  check_mentions(
+      text(), {"after 250 ms", lines.loop + ": role 'give', thread 5 of block (0, 0, 0) has not left",
+               lines.wait + ": role 'take', thread 130 of block (7, 2, 3) waits on barrier 'ready'[2] for parity 1"});
   records[1].time = 100;
   CHECK(text().find("'give'") == std::string::npos);
 
@@ -80,7 +82,8 @@ TEST_CASE("a watchdog ends a hang on the GPU and names the waits") {
   if (!std::getenv("HEDDLE_TEST_MAY_FAULT")) {
     const ScopedVariable inner("HEDDLE_TEST_MAY_FAULT", "1");
     CHECK(status_of(start_child([] {
-            return execl("/proc/self/exe", "heddle_tests", "a watchdog ends a hang on the GPU and names the waits", nullptr) == 0;
+            return execl("/proc/self/exe", "heddle_tests", "a watchdog ends a hang on the GPU and names the waits",
+                         nullptr) == 0;
           })) == 0);
     return;
   }

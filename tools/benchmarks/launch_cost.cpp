@@ -22,7 +22,8 @@ constexpr int kBatch = 200, kRounds = 301;
 constexpr int64_t kExtent = 128;
 
 #define HEDDLE_QUOTE(name) #name
-#define HEDDLE_DRIVER(name) reinterpret_cast<decltype(&(name))>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), HEDDLE_QUOTE(name)))
+#define HEDDLE_DRIVER(name) \
+  reinterpret_cast<decltype(&(name))>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), HEDDLE_QUOTE(name)))
 
 void check(CUresult result) {
   if (result != CUDA_SUCCESS) throw hd::Error("a driver call failed with error " + std::to_string(result));
@@ -73,8 +74,16 @@ void measure(const char* path) {
   CUlaunchAttribute early{};
   early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   early.value.programmaticStreamSerializationAllowed = 1;
-  const CUlaunchConfig config{ready.gridDimX,       ready.gridDimY,  ready.gridDimZ, ready.blockDimX, 1, 1,
-                              ready.sharedMemBytes, stream.handle(), &early,         run.plan().dependent_launch};
+  const CUlaunchConfig config{ready.gridDimX,
+                              ready.gridDimY,
+                              ready.gridDimZ,
+                              ready.blockDimX,
+                              1,
+                              1,
+                              ready.sharedMemBytes,
+                              stream.handle(),
+                              &early,
+                              run.plan().dependent_launch};
   const auto launch_kernel = HEDDLE_DRIVER(cuLaunchKernelEx);
   const auto raw = [&] { check(launch_kernel(&config, ready.func, ready.kernelParams, nullptr)); };
 
