@@ -16,6 +16,8 @@ enum class Track : uint8_t {
   thread,
   /// By thread: the stretches that are known to have run, though their writes are not published.
   executed,
+  /// By thread: the stretches whose waits are known to be over, since it then started a copy. They order no access.
+  progress,
   /// By thread: its bulk groups that have read their sources; those that are complete; its landed cp.async batches.
   bulk_read,
   bulk_write,

@@ -228,6 +228,9 @@ struct Block {
   int free_registers = 0;
   std::vector<std::span<Thread>> growing;
 
+  /// When it learnt that no cluster is left to cancel.
+  std::optional<Deed> saw_refusal;
+
   /// What must be over before it exits: other blocks' accesses, and asynchronous ones. The last of each source.
   std::vector<Deed> visitors;
   Released exited;

@@ -187,8 +187,10 @@ Value leads_pair(SourceLine at) {
 void tma_pair_load(const View& from, const View& to, const Barrier& barrier, const TmaOptions& options, SourceLine at) {
   const CallSite site(at);
   check_blocks(2, site.line());
-  if (options.combine != Combine::none || options.multicast != ClusterAxes::none)
-    fail(site.line(), "a pair's load can neither combine nor be multicast");
+  if (options.combine != Combine::none) fail(site.line(), "only a store can combine with what is there");
+  if ((static_cast<int>(options.multicast) & static_cast<int>(ClusterAxes::x)) != 0)
+    fail(site.line(), "pairs lie along x, so a pair's load can be multicast only along y and z");
+  const bool multicasts = group_size(options.multicast) > 1;
   const BoxedCopy copy =
       cut_into_boxes(own_half(from, to.shape(), site.line()), to, options, Direction::load, site.line());
   const Value leaders = barrier.in_block(cluster_rank() & ~1).address();
@@ -199,7 +201,9 @@ void tma_pair_load(const View& from, const View& to, const Barrier& barrier, con
     for (const Box& box : copy.boxes) {
       std::vector<Operand> operands{copy.map, box.shared_address, leaders};
       operands.insert(operands.end(), box.coordinates.begin(), box.coordinates.end());
-      instruction("tma.pair_load", {box.coordinates.size(), false, options.eviction}, operands, {.buffer = to.buffer});
+      if (multicasts) operands.emplace_back(group_mask(options.multicast).to(u16));
+      instruction("tma.pair_load", {box.coordinates.size(), multicasts, options.eviction}, operands,
+                  {.buffer = to.buffer});
     }
   });
 }

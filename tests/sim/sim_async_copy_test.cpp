@@ -75,6 +75,30 @@ TEST_CASE("a read of what cp.async may not have written yet is a race") {
   CHECK(findings(staged_copy(16, 16, Ending::barrier), {.seed = 3}).empty());
 }
 
+TEST_CASE("a thread's cp.async arrival shows that its wait for the stage is over") {
+  const auto ring = [](Signature& sig) {
+    const View x = sig.input("x", i32, {32});
+    const View stage = shared("stage", i32, {32});
+    const Barriers full("full", 1, 32);
+    const Barriers empty("empty", 1, 32);
+    role("produce", {.warps = 1}, [&] {
+      for_(3, [&](const Value& step) {
+        empty[0].wait((step & 1) ^ 1);
+        instruction("cp_async", {4}, {stage.address({lane_index()}), x.address({lane_index()}), 4});
+        instruction("cp_async.arrive", {}, {full[0].address()});
+      });
+    });
+    role("consume", {.warps = 1}, [&] {
+      for_(3, [&](const Value& step) {
+        full[0].wait(step & 1);
+        stage.load({31 - lane_index()});
+        empty[0].arrive();
+      });
+    });
+  };
+  for (const uint64_t seed : {0, 1}) CHECK(findings(ring, {.seed = seed}).empty());
+}
+
 TEST_CASE("cp.async cannot read more than it copies") {
   const std::vector<Finding> found = findings(staged_copy(8, 12, Ending::group));
   REQUIRE(found.size() == 1);

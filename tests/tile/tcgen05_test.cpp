@@ -223,3 +223,31 @@ TEST_CASE("tcgen05 refuses other targets, and shapes that it does not have") {
   };
   refused(odd_share, {"2 positions along dimension 0, or twice that"});
 }
+
+TEST_CASE("a cluster cancels those that have not started, and must stop at a refusal") {
+  const auto body = [](const Twin& twin) {
+    const View y = twin.sig.output("y", i32, {3, 2});
+    block(1);
+    grid(2, 3);
+    const View reply = shared("reply", u64, {2});
+    const Barrier landed = Barriers("landed", 1, 1)[0];
+    Var x(block_index(0));
+    Var row(block_index(1));
+    Var asked(0);
+    const Body ask = [&] {
+      landed.arrive_expecting(16);
+      twin.blame_next();
+      instruction("cluster.try_cancel", {}, {reply.address({0}), landed.address()});
+      landed.wait(asked & 1);
+      asked += 1;
+      const std::vector<Operand> halves{reply.load({0}), reply.load({1})};
+      fence_async_proxy();
+      x = instruction("cluster.cancelled", {0}, halves)[0];
+      row = instruction("cluster.cancelled", {1}, halves)[0];
+    };
+    // Two blocks that took the same position would race.
+    while_([&] { return x >= 0; }, [&] { y.store({row, x}, 1), ask(); });
+    if (twin.broken) ask();
+  };
+  check_twins(body, {"asks to cancel a cluster after it has seen a refusal"}, Steady::text, kBlackwell);
+}

@@ -42,11 +42,11 @@ Instruction move(const Attributes& a, bool stores) {
   return made;
 }
 
-// {rank, 0, Eviction}: as tma.load, with the barrier of either block of the pair
+// {rank, multicast, Eviction}: as tma.load, with the barrier of either block of the pair
 Instruction pair_load(const Attributes& a) {
-  Instruction made = describe("tma.load", {a.at(0), 0, a.at(2)});
-  const std::string ending = "complete_tx::bytes";
-  made.ptx.insert(made.ptx.find(ending) + ending.size(), pick(a.at(1), {".cta_group::2"}));
+  Instruction made = describe("tma.load", a);
+  const std::string last_word = a.at(1) != 0 ? "multicast::cluster" : "complete_tx::bytes";
+  made.ptx.insert(made.ptx.find(last_word) + last_word.size(), ".cta_group::2");
   return on_blackwell(made.ptx, made.operands, Group::thread);
 }
 

@@ -50,6 +50,17 @@ Instruction tensor_store(const Attributes& a) {
               with_coordinates({i64, i32}, a.at(0)));
 }
 
+/// The Blackwell form of a two-dimensional copy, which takes four rows in place of one.
+Instruction with_four_rows(Instruction copy, int64_t first_coordinate, const std::string& mode) {
+  const std::string pair = operand_list(first_coordinate, 2);
+  copy.ptx.replace(copy.ptx.find(pair), pair.size(), operand_list(first_coordinate, 5));
+  copy.ptx.insert(copy.ptx.find(".tile") + 5, "::" + mode);
+  copy.operands.insert(copy.operands.end(), 3, i32);
+  copy.needs = Needs::sm_100a;
+  copy.ptx_version = 86;
+  return copy;
+}
+
 // {rank, Eviction}: map, coordinates...
 Instruction tensor_prefetch(const Attributes& a) {
   return bulk(with_policy(format("cp.async.bulk.prefetch.tensor.{}.L2.global.tile{} [$0, {}]", rank_word(a.at(0)),
@@ -82,6 +93,10 @@ std::vector<Family> tma_families() {
   return {
       {"tma.load", tensor_load},
       {"tma.store", tensor_store},
+      // {Eviction}: as tma.load and tma.store, with a column and four rows. The box has one row.
+      {"tma.gather4", [](const Attributes& a) { return with_four_rows(tensor_load({2, 0, a.at(0)}), 3, "gather4"); }},
+      {"tma.scatter4",
+       [](const Attributes& a) { return with_four_rows(tensor_store({2, 0, a.at(0)}), 2, "scatter4"); }},
       {"tma.prefetch", tensor_prefetch},
       {"bulk.store", linear_store},
       // map

@@ -26,7 +26,8 @@ constexpr int64_t kMaxCount = (1 << 20) - 1;
 void check_lapping(Engine& engine, MBarrier& barrier, const Deed& last) {
   for (const auto& [wait, next_step] : std::exchange(barrier.passed, {})) {
     const Stamp step{wait.block, next_step, static_cast<uint16_t>(wait.thread / 32), Track::warp_step};
-    if (barrier.causes.clock.passed(wait.stamp) || barrier.causes.clock.reached(step)) continue;
+    const Clock& causes = barrier.causes.clock;
+    if (causes.passed(wait.stamp) || causes.reached(step) || causes.reached(wait.stamp.on(Track::progress))) continue;
     engine.report(
         {.kind = Kind::barrier_phase,
          .object = name_of(barrier),
@@ -210,7 +211,9 @@ Deed commit_to_phase(Engine& engine, Thread& issuer, MBarrier& barrier) {
   if (!engine.checks) return deed;
   // A copy publishes nothing that its issuer wrote. But it does prove that what its issuer waited for is over.
   issuer.publish(barrier.causes);
-  for (const Track track : {Track::barrier, Track::launch, Track::warp_step})
+  barrier.causes.clock.raise(issuer.now(Track::thread).on(Track::progress));
+  ++issuer.count(Track::thread);
+  for (const Track track : {Track::barrier, Track::launch, Track::warp_step, Track::progress})
     barrier.released.clock.join_track(barrier.causes.clock, track, track);
   visit(engine, *barrier.block, deed);
   return deed;

@@ -191,13 +191,6 @@ void fence(Step& step) {
   }
 }
 
-void pair_load(Step& step) {
-  static const Model plain_load = find_model("tma.load");
-  if ((step.operand(1) ^ step.operand(2)) >> (kRankShift + 1) != 0)
-    fault(step, Kind::barrier_misuse, "a pair's load ends on a barrier outside the pair", "use the leader's barrier");
-  plain_load(step);
-}
-
 Models tcgen05_models() {
   return {
       {"tcgen05.alloc", allocate},
@@ -207,7 +200,6 @@ Models tcgen05_models() {
       {"tcgen05.mma", multiply},
       {"tcgen05.commit", commit},
       {"tcgen05.fence", fence},
-      {"tma.pair_load", pair_load},
   };
 }
 

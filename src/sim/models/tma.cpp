@@ -19,6 +19,8 @@ struct Box {
   const TensorMapFields* map = nullptr;
   std::array<int64_t, 5> origin{};
   uint32_t bytes = 0;
+  /// Of a gather or a scatter, in place of the origin's row.
+  std::optional<std::array<int32_t, 4>> rows;
 
   /// Calls `visit(shared offset, global address, bytes that are inside the tensor)` for each 16 bytes of the image
   /// that starts at `offset`.
@@ -31,7 +33,7 @@ struct Box {
       uint64_t address = map->address;
       bool exists = !map->empty;
       for (int64_t dim = 1, rest = row; dim < map->rank; rest /= map->box[dim++]) {
-        const auto position = static_cast<uint64_t>(origin[dim] + rest % map->box[dim]);
+        const auto position = static_cast<uint64_t>(rows ? (*rows)[row] : origin[dim] + rest % map->box[dim]);
         exists &= position < map->extents[dim];
         address += position * map->stride_bytes[dim];
       }
@@ -52,12 +54,15 @@ struct Box {
                      .fix = fix});
 }
 
+/// How a copy names its rows: by the corner of a box, or four of them one by one.
+enum class Mode : uint8_t { tile, four_rows };
+
 /// The box that a copy's operands name. Also says whether its tensor needs a history.
-std::pair<Box, bool> read_box(const Step& step, size_t first_coordinate, bool stores) {
+std::pair<Box, bool> read_box(const Step& step, size_t first_coordinate, bool stores, Mode mode = Mode::tile) {
   const Run& run = step.run();
   const uint64_t index =
       (step.operand(0) - reinterpret_cast<uint64_t>(run.tensor_maps.data())) / sizeof(TensorMapFields);
-  if (index >= run.tensor_maps.size() || run.tensor_maps[index].rank != step.attribute(0)) {
+  if (index >= run.tensor_maps.size() || run.tensor_maps[index].rank != (mode == Mode::tile ? step.attribute(0) : 2)) {
     fault(step, Finding::Kind::out_of_bounds, "", "a copy's descriptor is not one of the kernel's, or has another rank",
           "take it from tensor_map");
   }
@@ -69,6 +74,16 @@ std::pair<Box, bool> read_box(const Step& step, size_t first_coordinate, bool st
     box.origin[dim] = static_cast<int32_t>(step.operand(first_coordinate + dim));
     box.bytes *= map.box[dim];
     span += (map.extents[dim] - 1) * map.stride_bytes[dim];
+  }
+  if (mode == Mode::four_rows) {
+    if (map.box[1] != 1) {
+      fault(step, Finding::Kind::out_of_bounds, name, format("a gather or a scatter has a box of {} rows", map.box[1]),
+            "give its descriptor a box of one row");
+    }
+    std::array<int32_t, 4>& rows = box.rows.emplace();
+    for (size_t row = 0; row < 4; ++row) rows[row] = static_cast<int32_t>(step.operand(first_coordinate + 1 + row));
+    box.origin[1] = std::ranges::min(rows);
+    box.bytes *= 4;
   }
   const auto element = [&] { return name + to_string(Shape(box.origin.rend() - map.rank, box.origin.rend())); };
   if (box.origin[0] * map.type.bytes() % 16 != 0) {
@@ -93,6 +108,13 @@ void load_into(const Step& step, const Box& box, bool tracked, uint32_t destinat
       locate(engine, step.thread(), {Space::cluster, destination, box.bytes, 128, step.site.op->buffer});
   MBarrier& barrier = find_barrier(engine, step.thread(), Space::cluster, barrier_address);
   Block& block = *image.block;
+  if (barrier.block != &block &&
+      (step.site.entry->family != "tma.pair_load" || barrier.block->rank != (block.rank ^ 1))) {
+    fault(step, Finding::Kind::barrier_misuse, name_of(barrier),
+          format("a copy into the block of rank {} ends on {} of rank {}", block.rank, name_of(barrier),
+                 barrier.block->rank),
+          "use a barrier of the block that is written, or with tma_pair_load, of its pair");
+  }
   const Deed deed = start_copy(engine, step.thread(), barrier, box.bytes, [box, &block, start = image.offset()] {
     box.for_each_piece(start, [&](uint32_t offset, const uint8_t* source, size_t inside) {
       uint8_t* piece = &block.shared[offset];
@@ -114,16 +136,23 @@ void load_into(const Step& step, const Box& box, bool tracked, uint32_t destinat
 }
 
 // {rank, multicast}: map, destination, barrier, coordinates..., mask
-void tensor_load(Step& step) {
+// A multicast reaches the same addresses in each block. A pair's ends on the same side of each pair as its own barrier.
+void tensor_load(Step& step, bool is_paired) {
   const auto [box, tracked] = read_box(step, 3, false);
   if (step.attribute(1) == 0) return load_into(step, box, tracked, step.operand(1), step.operand(2));
   const uint64_t mask = step.operand(3 + step.attribute(0));
-  for (uint32_t rank = 0; rank < Target::kMaxCluster; ++rank) {
-    const auto there = [&](size_t operand) {
-      return static_cast<uint32_t>(rank << kRankShift | (step.operand(operand) & detail::low_bits(kRankShift)));
-    };
-    if ((mask >> rank & 1) != 0) load_into(step, box, tracked, there(1), there(2));
+  const auto in_block = [&](uint64_t rank, size_t operand) {
+    return static_cast<uint32_t>(rank << kRankShift | (step.operand(operand) & detail::low_bits(kRankShift)));
+  };
+  for (uint64_t rank = 0; rank < Target::kMaxCluster; ++rank) {
+    const uint64_t signalled = is_paired ? rank / 2 * 2 + (step.operand(2) >> kRankShift & 1) : rank;
+    if ((mask >> rank & 1) != 0) load_into(step, box, tracked, in_block(rank, 1), in_block(signalled, 2));
   }
+}
+
+void gather(Step& step) {
+  const auto [box, tracked] = read_box(step, 3, false, Mode::four_rows);
+  load_into(step, box, tracked, step.operand(1), step.operand(2));
 }
 
 /// The group that a store joins. Its block must outlive the group's reading.
@@ -147,11 +176,11 @@ void touch_stored(Step& step, const Stamp& group, Combine combine, Place from, P
 }
 
 // {rank, Combine}: map, source, coordinates...
-void tensor_store(Step& step) {
+void tensor_store(Step& step, Mode mode) {
   Engine& engine = step.engine;
   Thread& thread = step.thread();
-  const Box box = read_box(step, 2, true).first;
-  const auto combine = step.attribute<Combine>(1);
+  const Box box = read_box(step, 2, true, mode).first;
+  const Combine combine = mode == Mode::tile ? step.attribute<Combine>(1) : Combine::none;
   const Place image = locate(engine, thread, {Space::shared, step.operand(1), box.bytes, 128, step.site.op->buffer});
   const Stamp group = open_group(step);
   // The hardware clips stores in whole pieces.
@@ -236,8 +265,11 @@ void bulk_wait(Step& step) {
 
 Models tma_models() {
   return {
-      {"tma.load", tensor_load},
-      {"tma.store", tensor_store},
+      {"tma.load", [](Step& step) { tensor_load(step, false); }},
+      {"tma.pair_load", [](Step& step) { tensor_load(step, true); }},
+      {"tma.gather4", gather},
+      {"tma.store", [](Step& step) { tensor_store(step, Mode::tile); }},
+      {"tma.scatter4", [](Step& step) { tensor_store(step, Mode::four_rows); }},
       {"tma.prefetch_map", [](Step&) {}},
       {"tma.prefetch", tensor_prefetch},
       {"bulk.load", bulk_load},
