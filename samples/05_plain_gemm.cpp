@@ -1,6 +1,8 @@
 // A persistent, warp-specialised GEMM. One warp keeps a ring of stages full with TMA; two warpgroups multiply them
 // with wgmma, 64 rows each. The blocks of a cluster work on the same columns, so each loads only its share of b.
+// The profile regions record nothing, except under `heddle run plain_gemm --trace FILE`.
 
+#include "heddle/tile/profiler.h"
 #include "samples/samples.h"
 
 namespace samples {
@@ -14,7 +16,7 @@ hd::Kernel plain_gemm(const hd::Target& target, hd::DType type, const GemmConfig
     auto b = sig.input("b", type, {n, k});
     auto c = sig.output("c", type, {m, n});
 
-    const hd::TileScheduler tiles({m, n}, {128, config.tile_n}, {.cluster = {config.cluster, 1}, .group = 16});
+    const hd::TileScheduler tiles({m, n}, {128, config.tile_n}, {.cluster = {config.cluster, 1, 1}, .group = 16});
     auto as = hd::shared("a", type, {config.stages, 128, 64}, hd::swizzle(128));
     auto bs = hd::shared("b", type, {config.stages, config.tile_n, 64}, hd::swizzle(128));
     hd::TileStore store(hd::warpgroups(2));
@@ -25,11 +27,13 @@ hd::Kernel plain_gemm(const hd::Target& target, hd::DType type, const GemmConfig
     hd::role("load", {.warps = 1, .registers = 40}, [&] {
       auto slot = ring.producer();
       tiles.for_each([&](const hd::Tile& tile) {
-        hd::for_(steps, [&](hd::Value step) {
-          slot.acquire();  // Waits for the stage, and posts its bytes once.
-          slot.load(a(tile.rows, hd::chunk(step, 64)), as);
-          slot.load(b(tile.cols, hd::chunk(step, 64)), bs);
-          ++slot;
+        hd::profile("load", [&] {
+          hd::for_(steps, [&](hd::Value step) {
+            slot.acquire();  // Waits for the stage, and posts its bytes once.
+            slot.load(a(tile.rows, hd::chunk(step, 64)), as);
+            slot.load(b(tile.cols, hd::chunk(step, 64)), bs);
+            ++slot;
+          });
         });
       });
     });
@@ -39,16 +43,18 @@ hd::Kernel plain_gemm(const hd::Target& target, hd::DType type, const GemmConfig
       auto rows = hd::chunk(group, 64);
       tiles.for_each([&](const hd::Tile& tile) {
         auto sum = hd::zeros(hd::f32, {64, config.tile_n});
-        hd::for_(steps, [&](hd::Value step) {
-          slot.wait();
-          hd::wgmma(sum, as[slot](rows), bs[slot].transposed());
-          hd::wgmma_wait(1);  // This step's MMAs stay in flight; the last step's are done, so its stage can go.
-          hd::if_(step > 0, [&] { slot.previous().release(); });
-          ++slot;
+        hd::profile("multiply", [&] {
+          hd::for_(steps, [&](hd::Value step) {
+            slot.wait();
+            hd::wgmma(sum, as[slot](rows), bs[slot].transposed());
+            hd::wgmma_wait(1);  // This step's MMAs stay in flight; the last step's are done, so its stage can go.
+            hd::if_(step > 0, [&] { slot.previous().release(); });
+            ++slot;
+          });
+          hd::wgmma_wait(0, sum);
+          hd::if_(steps > 0, [&] { slot.previous().release(); });
         });
-        hd::wgmma_wait(0, sum);
-        hd::if_(steps > 0, [&] { slot.previous().release(); });
-        store(config.epilogue(sum).to(type), c(tile.rows(rows), tile.cols));
+        hd::profile("store", [&] { store(config.epilogue(sum).to(type), c(tile.rows(rows), tile.cols)); });
       });
     });
   });

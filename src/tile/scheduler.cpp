@@ -14,13 +14,13 @@ TileScheduler::TileScheduler(const std::array<Operand, 2>& extents, const std::a
     detail::fail(site.line(), "a scheduler needs a positive tile and group, but got {} x {} and {}", tile[0], tile[1],
                  options.group);
   }
-  const auto [x, y] = options.cluster;
-  cluster(x, y);
+  const auto [x, y, z] = options.cluster;
+  cluster(x, y, z);
   down_ = from_host(ceil_div(extents[0], tile[0] * x).to(i32));
   across_ = from_host(ceil_div(extents[1], tile[1] * y).to(i32));
   total_ = from_host(down_ * across_ * options.layers);
   resident_ = from_host(min(total_, max_clusters()));
-  grid(resident_ * x, y);
+  grid(resident_ * x, y, z);
 }
 
 void TileScheduler::for_each(const Operand& first, int step, const std::function<void(Tile)>& body,
