@@ -1,0 +1,87 @@
+#pragma once
+
+#include <optional>
+
+#include "heddle/kernels/operation.h"
+#include "heddle/tile/fragment.h"
+
+namespace heddle {
+
+/// One tile of a GEMM's result, on its way out.
+struct GemmTile {
+  /// f32, after the scales, bias and activation. Its layout varies, so load what goes with it in `sum.layout()`, or for
+  /// a vector along the columns, in `sum.layout().without(0)`.
+  const Fragment& sum;
+  Value batch;
+  Slice rows, cols;
+  /// `GemmEpilogue::inputs`, as views.
+  const std::vector<View>& inputs;
+};
+
+/// Code that is fused into a GEMM, before the result is rounded and stored.
+struct GemmEpilogue {
+  std::function<Fragment(const GemmTile&)> apply;
+  std::vector<Tensor> inputs;
+  /// A promise that `apply` records the same code whenever this is the same. Without one, each call records the
+  /// kernel again to find it in the cache.
+  std::string id;
+};
+
+enum class Activation : uint8_t {
+  none,
+  /// The exact form, with erf.
+  gelu,
+  /// The first half of b's rows is the gate: c[m, n / 2] = silu(a * gate^T) * (a * up^T).
+  swiglu,
+};
+
+/// How a GEMM is cut up.
+struct GemmConfig {
+  /// A block's tile: 64, 128 or 256 rows, by a multiple of 8 columns up to 256.
+  int tile_m = 128, tile_n = 256;
+  /// Blocks down a cluster share their b, and those across it their a.
+  int cluster_m = 1, cluster_n = 1;
+  /// This many blocks share each tile's K, and add their sums in a fixed order.
+  int splits = 1;
+  /// Two warpgroups take whole tiles in turn, so that one stores while the other multiplies.
+  bool ping_pong = false;
+  /// Computes the transpose, so that a short m can be the narrow side. The fields above then describe that product.
+  bool swapped = false;
+  /// Tiles are walked down bands of this many.
+  int group = 16;
+  /// 0 for as many as fit.
+  int stages = 0;
+
+  bool operator==(const GemmConfig&) const = default;
+};
+
+/// "128x256,cluster=2x1,splits=2,ping_pong,swapped,group=8,stages=3", less the parts that have their defaults.
+std::string to_string(const GemmConfig& config);
+/// The inverse of `to_string`.
+GemmConfig parse_gemm_config(const std::string& text);
+
+struct GemmOptions {
+  /// [n], added to each row.
+  std::optional<Tensor> bias;
+  Activation activation = Activation::none;
+  GemmEpilogue epilogue;
+  /// For e4m3, in f32. Either each has one element, or they scale blocks: a_scale is [m, ceil(k / 128)] and b_scale
+  /// [ceil(n / 128), ceil(k / 128)], each with a leading batch where its operand has one.
+  std::optional<Tensor> a_scale, b_scale;
+  /// For e4m3 without block scales: keep the whole sum in the tensor cores, which hold fewer bits than f32. By
+  /// default, partial sums move to f32 every 128 steps of K.
+  bool fast_accumulation = false;
+  /// By default, a cost model picks it.
+  std::optional<GemmConfig> config;
+};
+
+/// Queues c[m, n] = a[m, k] * b[n, k]^T. `a` and `b` are both bf16, f16 or e4m3, with any strides; `c` is bf16, f16 or
+/// f32. `a` and `c` may have a leading batch, and then so may `b`. The same arguments give the same bits every time.
+void gemm(const Device& device, const Launch& launch, const Tensor& a, const Tensor& b, const Tensor& c,
+          const GemmOptions& options = {});
+
+/// The launch that `gemm` would make. The tensors' addresses may be null, as when warming the cache.
+Call gemm_call(const Target& target, const Tensor& a, const Tensor& b, const Tensor& c,
+               const GemmOptions& options = {});
+
+}  // namespace heddle

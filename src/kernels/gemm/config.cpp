@@ -1,0 +1,96 @@
+// Which configs can work, and their text.
+
+#include <algorithm>
+#include <sstream>
+
+#include "src/kernels/gemm/form.h"
+
+namespace heddle {
+namespace kernels {
+
+TileStoreOptions GemmForm::store_options() const {
+  return {.warpgroups = warpgroups(), .eviction = config.group / 100 & 1 ? Eviction::first : Eviction::normal};
+}
+
+int GemmForm::stages(const Target& target) const {
+  constexpr int64_t kBarriersAndPadding = 1024, kMostStages = 16;
+  const int64_t split_bytes = int64_t{4} * (config.splits - 1) * config.tile_m * config.tile_n;
+  const int64_t room = target.shared_bytes - kBarriersAndPadding - split_bytes -
+                       (stores_with_tma() ? TileStore::shared_bytes(store_options()) : 0);
+  const auto fitting = static_cast<int>(std::min(kMostStages, room / (int64_t{128} * (config.tile_m + config.tile_n))));
+  return config.stages == 0 ? fitting : std::min(fitting, config.stages);
+}
+
+const char* GemmForm::problem(const Target& target) const {
+  const GemmConfig& c = config;
+  if ((c.tile_m != 64 && c.tile_m != 128 && c.tile_m != 256) || c.tile_n < 8 || c.tile_n > 256 || c.tile_n % 8 != 0) {
+    return "a tile has 64, 128 or 256 rows, and a multiple of 8 columns up to 256";
+  }
+  if (std::min({c.cluster_m, c.cluster_n, c.splits, c.group}) < 1 ||
+      std::max({c.cluster_m, c.cluster_n, c.splits}) > 8 || c.cluster_m * c.cluster_n * c.splits > 8) {
+    return "its counts must be positive, and a cluster has at most 8 blocks";
+  }
+  const bool multicasts = c.cluster_m * c.cluster_n > 1;
+  if (c.splits > 1 && (multicasts || c.ping_pong)) return "splitting K rules out both a cluster and ping-pong";
+  if (multicasts && !loads_with_tma()) return "a cluster needs operands that TMA can address";
+  if (c.swapped && (gated() || scaling == Scaling::per_block)) return "neither SwiGLU nor block scales can be swapped";
+  if (scaling == Scaling::per_block && 128 % c.tile_n != 0)
+    return "with block scales, a tile's columns must divide 128";
+  const int registers = (group_rows() + (promotes ? 64 : 0)) * c.tile_n / 128;
+  if (group_rows() > 128 || registers > (!loads_with_tma() || scaling == Scaling::per_block ? 128 : (promotes ? 208 : 192)))
+    return "its sums do not fit in the registers";
+  const int columns = c.tile_n / (gated() ? 2 : 1);
+  const bool left_fits =
+      (c.swapped ? b : a) == Storage::rows_inner ? 8 % c.cluster_n == 0 : c.tile_m % (8 * c.cluster_n) == 0;
+  const bool right_fits = (c.swapped ? a : b) == Storage::rows_inner ? columns % 64 == 0 && 8 % c.cluster_m == 0
+                                                                     : columns % (8 * c.cluster_m) == 0;
+  if (!left_fits || !right_fits)
+    return "each block's share of a tile must be a multiple of 8 rows, and a transposed operand's tile of 64";
+  if (stages(target) < std::max(2, c.stages)) return "its stages, of which it needs two, do not fit in shared memory";
+  return nullptr;
+}
+
+}  // namespace kernels
+
+std::string to_string(const GemmConfig& config) {
+  using std::to_string;
+  std::string text = to_string(config.tile_m) + "x" + to_string(config.tile_n);
+  if (config.cluster_m != 1 || config.cluster_n != 1)
+    text += ",cluster=" + to_string(config.cluster_m) + "x" + to_string(config.cluster_n);
+  if (config.splits != 1) text += ",splits=" + to_string(config.splits);
+  if (config.ping_pong) text += ",ping_pong";
+  if (config.swapped) text += ",swapped";
+  if (config.group != GemmConfig().group) text += ",group=" + to_string(config.group);
+  if (config.stages != 0) text += ",stages=" + to_string(config.stages);
+  return text;
+}
+
+GemmConfig parse_gemm_config(const std::string& text) {
+  GemmConfig config;
+  std::istringstream parts(text);
+  for (std::string part; std::getline(parts, part, ',');) {
+    const auto reads = [&](const std::string& prefix, int& first, int* second = nullptr) {
+      if (!part.starts_with(prefix)) return false;
+      std::istringstream rest(part.substr(prefix.size()));
+      std::array<int, 2> numbers{};
+      if (!(rest >> numbers[0]) || (second && (rest.get() != 'x' || !(rest >> numbers[1]))) || !rest.eof())
+        return false;
+      first = numbers[0];
+      if (second) *second = numbers[1];
+      return true;
+    };
+    config.ping_pong |= part == "ping_pong";
+    config.swapped |= part == "swapped";
+    if (part == "ping_pong" || part == "swapped" || reads("", config.tile_m, &config.tile_n) ||
+        reads("cluster=", config.cluster_m, &config.cluster_n) || reads("splits=", config.splits) ||
+        reads("group=", config.group) || reads("stages=", config.stages)) {
+      continue;
+    }
+    throw Error("'" + part +
+                "' is no part of a GEMM's config, which reads like "
+                "128x256,cluster=2x1,splits=1,ping_pong,swapped,group=8,stages=3");
+  }
+  return config;
+}
+
+}  // namespace heddle

@@ -1,0 +1,100 @@
+// The cost model. Times are in cycles of an SM. Each term is a limit of the hardware; the rates were fitted to a sweep
+// of configs over square, wide, shallow and thin problems on an H200.
+
+#include <algorithm>
+#include <cmath>
+
+#include "src/kernels/gemm/form.h"
+#include "src/kernels/support.h"
+
+namespace heddle::kernels {
+
+namespace {
+
+// One step: the least that issuing it takes, and the latency that the stages must cover.
+constexpr double kIssue = 168, kLatency = 1270;
+// For each byte: landing in shared memory, leaving L2 (which all SMs share), and leaving memory.
+constexpr double kLand = 0.00233, kL2 = 8.97e-05, kDram = 0.000402;
+// How much slower a clipped row lands, and a row that straddles L2's lines is fetched.
+constexpr double kClip = 19.4, kMis = 2.23;
+// For each column of 64 sums: promoting it, with a second warpgroup to hide that, and without.
+constexpr double kPromote = 0.306, kLonePromote = 1.51;
+// Storing a tile: for each element, and in all; joining a split; starting a cluster.
+constexpr double kStore = 0.0779, kStoreFixed = 211, kSplit = 3530, kCluster = 534;
+// A large GEMM runs at the card's power limit, so energy is time: for each cycle of MMA, and each byte of shared
+// memory, of L2 and of output.
+constexpr double kEMma = 0.631, kESmem = 0.00272, kEL2 = 0.000315, kEOut = 0.0172;
+
+/// The largest, and a little more where others come close: limits never overlap perfectly.
+double slowest(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += std::pow(limit, 8);
+  return std::pow(sum, 1.0 / 8);
+}
+
+double cycles(const GemmForm& form, const GemmSizes& sizes, const Target& target) {
+  const GemmConfig& c = form.config;
+  const auto count = [](double extent, double unit) { return std::max(1.0, std::ceil(extent / unit)); };
+  const auto batch = static_cast<double>(sizes.batch);
+  const auto rows = static_cast<double>(c.swapped ? sizes.n : sizes.m);
+  const auto columns = static_cast<double>((c.swapped ? sizes.m : sizes.n) * (form.gated() ? 2 : 1));
+  const auto row_bytes = static_cast<double>(sizes.k * form.input.bytes());
+  const double down = count(rows, c.tile_m * c.cluster_m);
+  const double across = count(columns, c.tile_n * c.cluster_n);
+  const int cluster = c.cluster_m * c.cluster_n * c.splits;
+  // Larger clusters leave some SMs of each group unused.
+  const int resident = std::max(1, (cluster <= 2 ? target.sm_count : target.sm_count * 10 / 11) / cluster);
+  const double clusters = batch * down * across;
+  const double waves = count(clusters, resident);
+  const double steps = count(row_bytes, 128.0 * c.splits);
+
+  // The rows of an average tile that are inside each operand.
+  const double left = rows / (down * c.cluster_m);
+  const double right = columns / (across * c.cluster_n);
+  const bool lone = c.ping_pong || form.warpgroups() == 1;
+  const double blocks = c.tile_m / 64.0;
+  const double multiply = blocks * (std::max(2 * c.tile_n, 64 + c.tile_n) +
+                                    (form.promotes ? c.tile_n * (lone ? kLonePromote : kPromote) : 0));
+  const double fetched = 128 * (left / c.cluster_n + right / c.cluster_m) * (std::fmod(row_bytes, 128) == 0 ? 1 : kMis);
+  const double landing = 128 * kLand * (c.tile_m + c.tile_n + kClip * (c.tile_m - left + c.tile_n - right));
+  const double latency = kLatency * (cluster > c.splits ? 1.3 : 1) / (form.stages(target) - 1);
+  const double sum = steps * slowest({multiply, kIssue, landing,
+                                      fetched * std::min<double>(clusters, resident) * cluster * kL2, latency});
+  const double store = c.tile_m * c.tile_n * kStore * (lone ? 2 : 1) + kStoreFixed + (c.splits > 1 ? kSplit : 0);
+  const double by_tiles = c.ping_pong ? waves * std::max(sum, (sum + store) / 2) + store : waves * (sum + store);
+
+  const double by_memory = batch * ((rows + columns) * row_bytes + 2 * rows * columns) * kDram;
+  const double shared_bytes = 128 * (blocks * (64 + c.tile_n) + c.tile_m + c.tile_n);
+  const double step_energy = left * right / 32 * kEMma + shared_bytes * kESmem + fetched * kEL2;
+  const double by_power = (clusters * cluster * steps * step_energy + batch * rows * columns * kEOut) / target.sm_count;
+  return slowest({by_tiles, by_memory, by_power}) + (cluster > 1 ? kCluster : 0);
+}
+
+}  // namespace
+
+GemmConfig choose_config(GemmForm form, const GemmSizes& sizes, const Target& target) {
+  GemmConfig best;
+  double least = HUGE_VAL;
+  const auto consider = [&](const GemmConfig& config) {
+    form.config = config;
+    const double cost = form.problem(target) ? HUGE_VAL : cycles(form, sizes, target);
+    if (cost >= least) return;
+    least = cost;
+    best = config;
+  };
+  for (const int tile_m : {64, 128, 256}) {
+    for (int tile_n = 32; tile_n <= 256; tile_n += 16) {
+      for (const auto& [down, across] : {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2)}) {
+        for (const bool ping_pong : {false, true}) consider({tile_m, tile_n, down, across, 1, ping_pong});
+      }
+      for (const int splits : {2, 4, 8}) consider({.tile_m = tile_m, .tile_n = tile_n, .splits = splits});
+    }
+    if (sizes.m > 64) continue;
+    const auto all_of_m = static_cast<int>(8 * divide_up(std::max<int64_t>(sizes.m, 1), 8));
+    for (const int splits : {1, 2, 4, 8})
+      consider({.tile_m = tile_m, .tile_n = all_of_m, .splits = splits, .swapped = true});
+  }
+  return best;
+}
+
+}  // namespace heddle::kernels

@@ -1,0 +1,267 @@
+// A persistent, warp-specialised GEMM. The tensor cores take a "left" operand along their 64 rows and a "right" one
+// along their columns: a and b, or b and a where the config is swapped.
+
+#include <numeric>
+
+#include "src/kernels/gemm/form.h"
+
+namespace heddle::kernels {
+
+namespace {
+
+constexpr int64_t kAny = TensorOptions::kAny;
+
+TensorOptions options_for(Storage storage) {
+  if (storage == Storage::strided) return {.strides = {kAny, kAny, kAny}};
+  return {.alignment = 16, .strides = storage == Storage::k_inner ? Index{kAny, kAny, 1} : Index{kAny, 1, kAny}};
+}
+
+/// [stages, rows, depth], laid out as the operand is in global memory.
+View stage_buffer(const std::string& name, const GemmForm& form, Storage storage, int rows, int stages) {
+  if (storage != Storage::rows_inner) return shared(name, form.input, {stages, rows, form.depth()}, swizzle(128));
+  return shared(name, form.input, {stages, form.depth(), rows}, swizzle(128)).transposed();
+}
+
+/// The same registers, seen as the transposed array.
+Fragment transposed(const Fragment& fragment) {
+  std::array digits{fragment.layout().thread_digits(), fragment.layout().slot_digits()};
+  for (std::vector<Layout::Digit>& list : digits) {
+    for (Layout::Digit& digit : list) digit.dim = 1 - digit.dim;
+  }
+  return {Layout({fragment.shape()[1], fragment.shape()[0]}, digits[0], digits[1]), fragment.values()};
+}
+
+/// Adds the sums of the blocks along the cluster's z into the first of them, in order, through its shared memory.
+class SplitSums {
+ public:
+  explicit SplitSums(const GemmForm& form)
+      : others_(form.config.splits - 1),
+        parts_(shared("parts", f32, {others_, int64_t{form.config.tile_m} * form.config.tile_n / 4, 4})),
+        written_("parts.written", 1, others_ * form.warpgroups() * kWarpgroupThreads),
+        read_("parts.read", 1, form.warpgroups() * 4) {}
+
+  /// `parity` flips with each tile.
+  void operator()(std::vector<Fragment>& sums, const Value& parity, const Body& in_first_block) const {
+    const Value rank = cluster_rank();
+    const auto place = [&](const Operand& part, size_t block, int slot) -> Index {
+      return {part, (static_cast<int>(block) * sums[0].layout().slots() + slot) / 4 * role_threads() + thread_in_role(),
+              0};
+    };
+    const auto send = [&] {
+      for (size_t block = 0; block < sums.size(); ++block) {
+        const std::vector<Value> values = sums[block].values();
+        for (int slot = 0; slot < std::ssize(values); slot += 4) {
+          in_block(parts_, 0).store_run(place(rank - 1, block, slot),
+                                        {values.begin() + slot, values.begin() + slot + 4});
+        }
+      }
+      written_[0].in_block(0).with_scope(Scope::cluster).arrive();
+      read_[0].wait(parity);
+    };
+    const auto gather = [&] {
+      written_[0].with_scope(Scope::cluster).wait(parity);
+      for_(others_, [&](Value part) {
+        for (size_t block = 0; block < sums.size(); ++block) {
+          std::vector<Value> values;
+          while (std::ssize(values) < sums[block].layout().slots()) {
+            for (const Value& value : parts_.load_run(place(part, block, static_cast<int>(values.size())), 4))
+              values.push_back(value);
+          }
+          sums[block] = sums[block] + Fragment(sums[block].layout(), values);
+        }
+      });
+      sync_warp();
+      if_(lane_index() < others_, [&] { read_[0].in_block(lane_index() + 1).arrive(); });
+      in_first_block();
+    };
+    if_(rank == 0, gather, send);
+  }
+
+ private:
+  int others_;
+  View parts_;
+  Barriers written_, read_;
+};
+
+class GemmKernel {
+ public:
+  GemmKernel(Signature& sig, const GemmForm& form) : form_(form), config_(form.config) {
+    const Value batch = sig.dim("batch");
+    const Value m = sig.dim("m");
+    const Value n = sig.dim("n");
+    const Value k = sig.dim("k");
+    left_ = {sig.input("a", form.input, {batch, m, k}, options_for(form.a))};
+    right_ = {sig.input("b", form.input, {batch, n, k}, options_for(form.b))};
+    if (form.gated()) right_.push_back(sig.input("b_up", form.input, {batch, n, k}, options_for(form.b)));
+    c_ = sig.output("c", form.output, {batch, m, n}, options_for(form.c));
+    if (form.scaling == Scaling::per_tensor) scales_ = {sig.input("a_scale", f32, {}), sig.input("b_scale", f32, {})};
+    if (form.scaling == Scaling::per_block) {
+      scales_ = {sig.input("a_scale", f32, {batch, m, ceil_div(k, 128)}, options_for(Storage::strided)),
+                 sig.input("b_scale", f32, {batch, ceil_div(n, 128), ceil_div(k, 128)}, options_for(Storage::strided))};
+    }
+    const Epilogue epilogue(sig, form, n);
+    if (config_.swapped) std::swap(left_, right_);
+
+    const TileScheduler tiles({left_[0].size(1), right_[0].size(1)},
+                              {config_.tile_m, config_.tile_n / std::ssize(right_)},
+                              {.cluster = {config_.cluster_m, config_.cluster_n, config_.splits},
+                               .group = config_.group % 100,
+                               .layers = batch});
+    const Value all_steps = ceil_div(k, form.depth());
+    const Value share = ceil_div(all_steps, config_.splits);
+    first_step_ = cluster_rank(ClusterAxes::z) * share;
+    steps_ = config_.splits == 1 ? all_steps : max(0, min(share, all_steps - first_step_));
+
+    const int stages = form.stages(target());
+    lefts_ = stage_buffer("left", form, config_.swapped ? form.b : form.a, config_.tile_m, stages);
+    rights_ = stage_buffer("right", form, config_.swapped ? form.a : form.b, config_.tile_n, stages);
+    if (form.stores_with_tma()) store_.emplace(form.store_options());
+    if (config_.splits > 1) split_sums_.emplace(form);
+    const Pipeline ring("operands", {.producer = form.loads_with_tma() ? tma(multicast(lefts_, ClusterAxes::y),
+                                                                             multicast(rights_, ClusterAxes::x))
+                                                                       : warp_writers(4, lefts_, rights_),
+                                     .consumer = wgmma_readers(config_.tile_m / form.group_rows())});
+
+    const bool has_budgets = form.warpgroups() == 2;
+    const int load_budget = form.loads_with_tma() ? 24 : 72;
+    role("load", {.warps = form.loads_with_tma() ? 1 : 4, .registers = has_budgets ? load_budget : 0},
+         [&] { load_tiles(tiles, ring); });
+    role("multiply", {.warps = 4 * form.warpgroups(), .registers = has_budgets ? (504 - load_budget) / 2 : 0},
+         [&](Value group) { multiply_tiles(tiles, ring, epilogue, group); });
+  }
+
+ private:
+  void load_tiles(const TileScheduler& tiles, const Pipeline& ring) const {
+    Slot slot = ring.producer();
+    const auto bring = [&](const View& from, const View& to) {
+      if (form_.loads_with_tma())
+        return slot.load(
+            from, to,
+            {.eviction = (config_.group / 100 & 2) && &to == &lefts_
+                             ? Eviction::last
+                             : ((config_.group / 100 & 4) && &to != &lefts_ ? Eviction::first : Eviction::normal),
+             .l2_promotion = config_.group / 100 & 8 ? 256 : (config_.group / 100 & 16 ? 0 : 128)});
+      // Neighbouring threads take neighbouring elements, and each has several loads in flight.
+      const int64_t rows = std::gcd(from.shape()[0], 1024 / form_.depth());
+      const Layout layout = Layout::strided({rows, form_.depth()}, 1);
+      for_(from.shape()[0] / rows,
+           [&](Value part) { store(load(from(chunk(part, rows)), layout), to[slot](chunk(part, rows))); });
+    };
+    wait_for_previous_kernel();
+    release_next_kernel();
+    tiles.for_each([&](const Tile& tile) {
+      for_(steps_, [&](Value step) {
+        const Slice depth = chunk(first_step_ + step, form_.depth());
+        slot.acquire();
+        bring(left_[0](tile.layer, tile.rows, depth), lefts_);
+        for (int half = 0; half < std::ssize(right_); ++half) {
+          bring(right_[half](tile.layer, tile.cols, depth),
+                rights_(all, chunk(half, config_.tile_n / std::ssize(right_))));
+        }
+        slot.commit();
+        ++slot;
+      });
+    });
+  }
+
+  void multiply_tiles(const TileScheduler& tiles, const Pipeline& ring, const Epilogue& epilogue, const Value& group) {
+    const bool takes_turns = config_.ping_pong;
+    std::optional<NamedBarrier> turn;
+    Slot slot = ring.consumer();
+    if (takes_turns) {
+      turn.emplace("turn", 2 * kWarpgroupThreads, 2);
+      if_(group == 1, [&] { turn->arrive(0); });
+      slot += group * steps_;
+    }
+    std::vector<Slice> blocks;
+    for (int row = 0; row < form_.group_rows(); row += 64)
+      blocks.push_back(range((takes_turns ? constant(i32, 0) : group) * form_.group_rows() + row, 64));
+    wait_for_previous_kernel();
+    const Value scale =
+        form_.scaling == Scaling::per_tensor ? scales_[0].load({}) * scales_[1].load({}) : constant(f32, 1);
+    Var parity(0);
+
+    tiles.for_each(takes_turns ? group : constant(i32, 0), takes_turns ? 2 : 1, [&](const Tile& tile) {
+      std::vector<Fragment> sums(blocks.size(), zeros(f32, {64, config_.tile_n}));
+      const auto pass_turn = [&] {
+        if (takes_turns) turn->arrive(1 - group);
+      };
+      if (takes_turns) turn->sync(group);
+      form_.promotes ? sum_promoted(sums, blocks, slot, tile, pass_turn) : sum_in_place(sums, blocks, slot, pass_turn);
+      if (takes_turns) slot += steps_;
+
+      const auto finish = [&] {
+        for (size_t block = 0; block < blocks.size(); ++block) {
+          if (form_.scaling == Scaling::per_tensor) sums[block] = sums[block] * scale;
+          const Slice rows = config_.swapped ? tile.cols : tile.rows(blocks[block]);
+          const Slice cols = config_.swapped ? tile.rows(blocks[block]) : tile.cols;
+          const Fragment result =
+              epilogue(config_.swapped ? transposed(sums[block]) : sums[block], tile.layer, rows, cols)
+                  .to(form_.output);
+          store_ ? (*store_)(result, c_(tile.layer, rows, cols)) : store(result, c_(tile.layer, rows, cols));
+        }
+      };
+      split_sums_ ? (*split_sums_)(sums, parity.get(), finish) : finish();
+      parity ^= 1;
+    });
+  }
+
+  /// One step's MMAs stay in flight while the next step's are issued.
+  void sum_in_place(std::vector<Fragment>& sums, const std::vector<Slice>& blocks, Slot& slot,
+                    const Body& all_issued) const {
+    for_(steps_, [&](Value step) {
+      slot.wait();
+      sums.size() == 1 ? wgmma_fence({sums[0]}) : wgmma_fence({sums[0], sums[1]});
+      for (size_t block = 0; block < blocks.size(); ++block) {
+        wgmma(sums[block], lefts_[slot](blocks[block]), rights_[slot].transposed(), {.fence = false, .commit = false});
+      }
+      wgmma_commit();
+      wgmma_wait(1);
+      if_(step > 0, [&] { slot.previous().release(); });
+      ++slot;
+    });
+    all_issued();
+    sums.size() == 1 ? wgmma_wait(0, sums[0]) : wgmma_wait(0, {sums[0], sums[1]});
+    if_(steps_ > 0, [&] { slot.previous().release(); });
+  }
+
+  /// Each step's product is scaled and added in f32; meanwhile the other warpgroup has the tensor cores.
+  void sum_promoted(std::vector<Fragment>& sums, const std::vector<Slice>& blocks, Slot& slot, const Tile& tile,
+                    const Body& all_issued) const {
+    Fragment part = zeros(f32, {64, config_.tile_n});
+    for_(steps_, [&](Value step) {
+      std::vector<Fragment> factors;
+      for (size_t block = 0; block < blocks.size() && form_.scaling == Scaling::per_block; ++block) {
+        const Value of_columns = scales_[1].load({tile.layer, tile.cols.start / 128, first_step_ + step});
+        factors.push_back(load(scales_[0](tile.layer, tile.rows(blocks[block]), first_step_ + step), Layout::row(64)) *
+                          of_columns);
+      }
+      slot.wait();
+      for (size_t block = 0; block < blocks.size(); ++block) {
+        wgmma(part, lefts_[slot](blocks[block]), rights_[slot].transposed(), {.accumulate = false});
+        wgmma_wait(0, part);
+        if (block + 1 == blocks.size()) slot.release();
+        sums[block] = factors.empty() ? sums[block] + part : fma(part, factors[block], sums[block]);
+      }
+      ++slot;
+    });
+    all_issued();
+  }
+
+  const GemmForm& form_;
+  const GemmConfig& config_;
+  /// A gated GEMM has two right operands, which lie side by side in each stage.
+  std::vector<View> left_, right_, scales_;
+  View c_, lefts_, rights_;
+  Operand first_step_ = 0, steps_ = 0;
+  std::optional<TileStore> store_;
+  std::optional<SplitSums> split_sums_;
+};
+
+}  // namespace
+
+Kernel record_gemm(const GemmForm& form, const Target& target) {
+  return record("gemm", target, [&](Signature& sig) { const GemmKernel kernel(sig, form); });
+}
+
+}  // namespace heddle::kernels

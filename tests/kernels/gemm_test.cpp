@@ -1,0 +1,162 @@
+#include "heddle/kernels/gemm.h"
+
+#include <cmath>
+
+#include "tests/support/testing.h"
+
+using namespace heddle;
+using namespace heddle::testing;
+
+namespace {
+
+/// Small whole numbers make every sum exact, in any order.
+struct Product {
+  int64_t m, n, k;
+  DType type = bf16;
+  Numbers a = random_integers(m * k, -3, 3, 1), b = random_integers(n * k, -3, 3, 2);
+  Numbers exact = host_gemm(a, b, m, n, k);
+  Buffer a_buffer = device().upload(type, {m, k}, a), b_buffer = device().upload(type, {n, k}, b);
+
+  /// Two SMs make each block take several tiles.
+  Numbers run(const Tensor& left, const Tensor& right, const GemmOptions& options, DType output = f32) const {
+    const Buffer c = poisoned(output, {m, options.activation == Activation::swiglu ? n / 2 : n});
+    const Call call = gemm_call(device().target(), left, right, c, options);
+    const Kernel recorded = call.record();
+    CHECK(compile(recorded).report.warnings == std::vector<std::string>());
+    launch(recorded, call.launch_arguments(), {.max_sms = 2});
+    return c.read();
+  }
+  Numbers run(const GemmOptions& options = {}, DType output = f32) const {
+    return run(a_buffer, b_buffer, options, output);
+  }
+};
+
+Buffer upload_transposed(DType type, const Numbers& matrix, int64_t rows, int64_t columns) {
+  return device().upload(type, {columns, rows},
+                         tabulate(rows * columns, [&](int64_t i) { return matrix[i % rows * columns + i / rows]; }));
+}
+
+GemmOptions with(const char* config) { return {.config = parse_gemm_config(config)}; }
+
+}  // namespace
+
+TEST_CASE("gemm is exact in every kind of config") {
+  const Product p{260, 200, 328};
+  for (const char* config : {"128x256,cluster=2x1,stages=2", "64x48,cluster=1x2,ping_pong", "128x112,ping_pong",
+                             "256x64,cluster=2x2", "64x32,splits=4", "128x16,splits=2,swapped"}) {
+    INFO(config);
+    CHECK(to_string(parse_gemm_config(config)) == config);
+    check_equal(p.run(with(config)), p.exact);
+  }
+}
+
+TEST_CASE("gemm picks a config for any shape, and rounds once") {
+  for (const auto& [m, n, k] :
+       std::vector<std::array<int64_t, 3>>{{1, 8, 8}, {129, 264, 72}, {3, 64, 4096}, {0, 8, 8}, {70, 16, 0}}) {
+    const Product p{m, n, k, f16};
+    check_equal(p.run({}, bf16), tabulate(m * n, [&](int64_t i) { return decode(bf16, encode(bf16, p.exact[i])); }));
+  }
+}
+
+TEST_CASE("gemm takes transposed operands, and rows that TMA cannot address") {
+  const Product p{136, 72, 200};
+  const Buffer a = upload_transposed(bf16, p.a, p.m, p.k);
+  const Buffer b = upload_transposed(bf16, p.b, p.n, p.k);
+  check_equal(p.run(a.transposed(), p.b_buffer, {}), p.exact);
+  check_equal(p.run(a.transposed(), b.transposed(), with("128x128,cluster=2x2")), p.exact);
+  const Product odd{70, 257, 511};
+  check_equal(odd.run(), odd.exact);
+  const Product narrow{32, 48, 144, e4m3};
+  const Buffer narrow_b = upload_transposed(e4m3, narrow.b, narrow.n, narrow.k);
+  check_equal(narrow.run(narrow.a_buffer, narrow_b.transposed(), {}), narrow.exact);
+}
+
+TEST_CASE("gemm takes batches, with b shared or not") {
+  const Product p{3 * 40, 3 * 24, 64};
+  const Buffer c = poisoned(f32, {3, 40, 24});
+  const Tensor a(p.a_buffer.data, bf16, {3, 40, 64});
+  gemm(device(), {}, a, Tensor(p.b_buffer.data, bf16, {3, 24, 64}), c);
+  check_equal(c.read(),
+              tabulate(c.size(), [&](int64_t i) { return p.exact[i / 24 * p.n + i / 24 / 40 * 24 + i % 24]; }));
+  gemm(device(), {}, a, p.b_buffer.slice(0, 0, 24), c);
+  check_equal(c.read(), tabulate(c.size(), [&](int64_t i) { return p.exact[i / 24 * p.n + i % 24]; }));
+}
+
+TEST_CASE("gemm fuses a bias, GELU and SwiGLU") {
+  const Product p{70, 208, 8};
+  const Numbers bias = random_normals(p.n, bf16);
+  const Buffer bias_buffer = device().upload(bf16, {p.n}, bias);
+  const auto x = [&](int64_t row, int64_t column) { return p.exact[row * p.n + column] + bias[column]; };
+  const Numbers gelu = tabulate(
+      p.m * p.n, [&](int64_t i) { return x(i / p.n, i % p.n) * std::erfc(-x(i / p.n, i % p.n) / std::sqrt(2.0)) / 2; });
+  CHECK(relative_error(p.run({.bias = bias_buffer, .activation = Activation::gelu}), gelu) < 1e-6);
+  const Numbers swiglu = tabulate(p.m * 104, [&](int64_t i) {
+    return x(i / 104, i % 104) / (1 + std::exp(-x(i / 104, i % 104))) * x(i / 104, 104 + i % 104);
+  });
+  CHECK(relative_error(p.run({.bias = bias_buffer,
+                              .activation = Activation::swiglu,
+                              .config = parse_gemm_config("128x128,cluster=2x1")}),
+                       swiglu) < 1e-6);
+}
+
+TEST_CASE("gemm fuses any callable, with inputs of its own") {
+  const Product p{20, 72, 64};
+  const Numbers residual = random_integers(p.m * p.n, -9, 9, 3);
+  const Buffer residual_buffer = device().upload(f16, {p.m, p.n}, residual);
+  for (const char* config : {"64x64", "64x32,swapped"}) {
+    GemmOptions options = with(config);
+    options.epilogue = {.apply =
+                            [](const GemmTile& tile) {
+                              return tile.sum * 2 +
+                                     load(tile.inputs[0](tile.rows, tile.cols), tile.sum.layout()).to(f32);
+                            },
+                        .inputs = {residual_buffer}};
+    check_equal(p.run(options), tabulate(p.m * p.n, [&](int64_t i) { return 2 * p.exact[i] + residual[i]; }));
+  }
+}
+
+TEST_CASE("gemm scales e4m3 by tensor and by block") {
+  const Product p{130, 200, 272, e4m3};
+  const Buffer half = device().upload(f32, {}, {0.5});
+  const Buffer three = device().upload(f32, {1}, {3});
+  for (const bool fast : {false, true}) {
+    check_equal(p.run({.a_scale = half, .b_scale = three, .fast_accumulation = fast}),
+                tabulate(p.m * p.n, [&](int64_t i) { return 1.5 * p.exact[i]; }));
+  }
+  const Numbers of_a = random_integers(p.m * 3, 1, 4, 3);
+  const Numbers of_b = random_integers(6, 1, 4, 4);
+  const Numbers scaled = host_gemm(
+      tabulate(p.m * p.k, [&](int64_t i) { return p.a[i] * of_a[i / p.k * 3 + i % p.k / 128]; }),
+      tabulate(p.n * p.k, [&](int64_t i) { return p.b[i] * of_b[i / p.k / 128 * 3 + i % p.k / 128]; }), p.m, p.n, p.k);
+  const Buffer a_scale = device().upload(f32, {p.m, 3}, of_a);
+  const Buffer b_scale = device().upload(f32, {2, 3}, of_b);
+  check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale}), scaled);
+  check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale, .config = parse_gemm_config("256x64")}), scaled);
+}
+
+TEST_CASE("a split gemm gives the same bits every time") {
+  const Buffer a = device().upload(bf16, {8, 2048}, random_normals(8 * 2048, bf16, 1));
+  const Buffer b = device().upload(bf16, {64, 2048}, random_normals(64 * 2048, bf16, 2));
+  const auto bits = [&] {
+    const Buffer c = poisoned(f32, {8, 64});
+    gemm(device(), {}, a, b, c, with("64x8,splits=8,swapped"));
+    return c.read_bytes();
+  };
+  const std::vector<uint8_t> first = bits();
+  for (int again = 0; again < 4; ++again) CHECK(bits() == first);
+}
+
+TEST_CASE("gemm says what is wrong with its arguments") {
+  const auto tensor = [](DType type, const Shape& shape) { return Tensor(nullptr, type, shape); };
+  const Tensor a = tensor(bf16, {16, 32});
+  const Tensor c = tensor(bf16, {16, 16});
+  check_refused([&] { gemm_call({}, a, tensor(bf16, {16, 40}), c); }, {"bf16[16, 40]", "k, the last dimension"});
+  check_refused([&] { gemm_call({}, a, tensor(f16, {16, 32}), c); }, {"f16[16, 32]", "both be"});
+  check_refused([&] { gemm_call({}, a, a, c, {.activation = Activation::swiglu}); }, {"two rows for each column"});
+  check_refused([&] { gemm_call({}, a, a, c, {.bias = tensor(bf16, {8})}); }, {"bf16[8]", "16 floats"});
+  check_refused([&] { gemm_call({}, a, a, c, {.a_scale = tensor(f32, {}), .b_scale = tensor(f32, {})}); },
+                {"only with e4m3"});
+  check_refused([&] { gemm_call({}, a, a, c, with("256x256")); }, {"256x256", "registers"});
+  check_refused([&] { parse_gemm_config("128x128,fast"); }, {"'fast'"});
+  check_refused([&] { gemm_call(parse_target("sm_80"), a, a, c); }, {"no form for sm_80"});
+}
