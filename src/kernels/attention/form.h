@@ -1,0 +1,18 @@
+#pragma once
+
+#include "heddle/kernels/attention.h"
+
+namespace heddle::kernels {
+
+/// All that attention's code depends on.
+struct AttentionForm {
+  DType type = bf16;
+  int dim = 128;
+  bool causal = false, with_lse = false;
+  AttentionConfig config;
+};
+
+/// Its parameters: q, k, v, o, [lse], and the scale times log2(e).
+Kernel record_attention(const AttentionForm& form, const Target& target);
+
+}  // namespace heddle::kernels
