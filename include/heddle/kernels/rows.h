@@ -1,0 +1,50 @@
+#pragma once
+
+// Operations that reduce each row of a matrix, and read it only once. The matrices are bf16, f16 or f32, with stride 1
+// along a row, any stride between rows, and up to 262,144 columns. Sums are in f32. An output may be its input.
+
+#include <optional>
+
+#include "heddle/kernels/operation.h"
+
+namespace heddle {
+
+inline constexpr int64_t kMaxRowColumns = 262144;
+/// A row with this label has a loss of 0.
+inline constexpr int64_t kIgnoredLabel = -100;
+
+/// How a row is shared out. It may have up to `threads * cluster * steps * vectors` vectors of 16 bytes.
+struct RowConfig {
+  /// Those of one block that work on one row: a power of two up to 32, or whole warps.
+  int threads = 32;
+  int cluster = 1;
+  /// Each thread loads `vectors` at a time, `steps` times. With more than one step, the row waits in shared memory.
+  int steps = 1, vectors = 4;
+  /// EXPERIMENT
+  int block = 128, resident = 1024;
+};
+
+struct RowOptions {
+  /// By default, it follows from the shape.
+  std::optional<RowConfig> config;
+};
+
+/// Queues y = softmax(x), along each row.
+void softmax(const Device& device, const Launch& launch, const Tensor& x, const Tensor& y,
+             const RowOptions& options = {});
+/// Queues y = x / sqrt(mean(x^2) + eps) * w, along each row. `w` is [cols], of any of the three types.
+void rmsnorm(const Device& device, const Launch& launch, const Tensor& x, const Tensor& w, const Tensor& y,
+             double eps = 1e-6, const RowOptions& options = {});
+/// Queues loss[r] = -log(softmax(logits[r])[labels[r]]), for i64 labels and an f32 loss. A label that is neither a
+/// column nor `kIgnoredLabel` gives NaN.
+void cross_entropy(const Device& device, const Launch& launch, const Tensor& logits, const Tensor& labels,
+                   const Tensor& loss, const RowOptions& options = {});
+
+/// The launches that those would make. The tensors' addresses may be null, as when warming the cache.
+Call softmax_call(const Target& target, const Tensor& x, const Tensor& y, const RowOptions& options = {});
+Call rmsnorm_call(const Target& target, const Tensor& x, const Tensor& w, const Tensor& y, double eps = 1e-6,
+                  const RowOptions& options = {});
+Call cross_entropy_call(const Target& target, const Tensor& logits, const Tensor& labels, const Tensor& loss,
+                        const RowOptions& options = {});
+
+}  // namespace heddle

@@ -1,0 +1,81 @@
+#include "heddle/kernels/attention.h"
+#include "heddle/kernels/gemm.h"
+#include "heddle/kernels/rows.h"
+#include "tests/support/mutation.h"
+
+using namespace heddle;
+using namespace heddle::testing;
+
+namespace {
+
+using MakeCall = std::function<Call(const std::vector<Tensor>&)>;
+
+/// Mutates the kernel of a call on zeroed tensors, with `sms` SMs so that each block takes several tiles.
+int check_call(const std::vector<std::pair<DType, Shape>>& specs, int sms, const MakeCall& make,
+               const std::vector<Excuse>& excuses = {}) {
+  std::vector<Tensor> shapes;
+  for (const auto& [type, shape] : specs) shapes.emplace_back(nullptr, type, shape);
+  // A kernel writes the first tensor, so that a missing wait for the kernel before is a race.
+  const Kernel zeroing = record("zero", {}, [](Signature& sig) {
+    const Value n = sig.dim("n");
+    const View words = sig.output("words", u32, {n});
+    block(1);
+    release_next_kernel();
+    for_(n, [&](Value index) { words.store({index}, 0); });
+  });
+  const Launcher launcher = [&](const Executable& kernel, const Device& gpu) {
+    std::vector<Buffer> buffers;
+    for (const auto& [type, shape] : specs) buffers.emplace_back(gpu.allocate(type, shape)).fill_bytes(0);
+    compile(zeroing, gpu)({}, Tensor(buffers[0].data, u32, {buffers[0].span_bytes() / 4}));
+    const Call call = make({buffers.begin(), buffers.end()});
+    kernel.launch({.max_sms = sms}, call.launch_arguments());
+  };
+  return check_mutants(make(shapes).record(), launcher, excuses);
+}
+
+const Excuse kConsumersWait{"launch.wait", {1}, "the consumers learn of the producer's wait through a full barrier"};
+
+int check_gemm(const char* config, DType type, int64_t m, int64_t n, int64_t k, int sms) {
+  INFO(config);
+  const auto make = [&](const std::vector<Tensor>& t) {
+    return gemm_call({}, t[0], t[1], t[2], {.config = parse_gemm_config(config)});
+  };
+  return check_call({{type, {m, k}}, {type, {n, k}}, {bf16, {m, n}}}, sms, make, {kConsumersWait});
+}
+
+}  // namespace
+
+TEST_CASE("gemm needs each of its fences, waits, arrives and barriers") {
+  CHECK(check_gemm("64x32,ping_pong,stages=2", bf16, 64, 192, 192, 1) > 10);
+  CHECK(check_gemm("64x16,splits=2,swapped,stages=2", bf16, 16, 192, 384, 2) > 10);
+  CHECK(check_gemm("64x32,cluster=2x1,stages=2", e4m3, 128, 96, 384, 2) > 10);
+}
+
+TEST_CASE("attention needs each of its fences, waits, arrives and barriers") {
+  const std::pair<DType, Shape> queries{bf16, {1, 128, 4, 64}};
+  const std::pair<DType, Shape> keys{bf16, {1, 48, 1, 64}};
+  const auto make = [](const std::vector<Tensor>& t) {
+    return attention_call({}, t[0], t[1], t[2], t[3], {.config = AttentionConfig{.keys = 16}});
+  };
+  const std::vector<Excuse> excuses{
+      kConsumersWait,
+      {"mbarrier.arrive", {1, 6}, "a tile's first step releases the queries only if it is also its last"},
+      {"mbarrier.arrive", {8}, "nothing waits for the last values' stage, outside a cluster"},
+      {"wgmma.fence", {2, 4}, "no thread touches the output between the scores' fence and this one"}};
+  CHECK(check_call({queries, keys, keys, queries}, 1, make, excuses) > 30);
+}
+
+TEST_CASE("the row kernels need each of their fences, waits, arrives and barriers") {
+  const std::pair<DType, Shape> matrix{bf16, {2, 2048}};
+  for (const int blocks : {1, 2}) {
+    const RowOptions options{RowConfig{.threads = 64, .cluster = blocks, .steps = 2, .vectors = 2}};
+    std::vector<Excuse> excuses;
+    if (blocks > 1) excuses.push_back({"sync_warp", {0}, "it guards the next reduction, and a block makes only one"});
+    CHECK(check_call({matrix, matrix}, 2,
+                     [&](const std::vector<Tensor>& t) { return softmax_call({}, t[0], t[1], options); }, excuses) > 0);
+    CHECK(check_call({matrix, {bf16, {2048}}, matrix}, 2, [&](const std::vector<Tensor>& t) {
+            return rmsnorm_call({}, t[0], t[1], t[2], 1e-6, options); }, excuses) > 0);
+    CHECK(check_call({matrix, {i64, {2}}, {f32, {2}}}, 2, [&](const std::vector<Tensor>& t) {
+            return cross_entropy_call({}, t[0], t[1], t[2], options); }, excuses) > 0);
+  }
+}

@@ -1,0 +1,93 @@
+#include "heddle/kernels/rows.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/support/testing.h"
+
+using namespace heddle;
+using namespace heddle::testing;
+
+namespace {
+
+double tolerance(DType type) { return type == bf16 ? 3e-3 : (type == f16 ? 1e-3 : 2e-6); }
+
+void run_cleanly(const Call& call) {
+  const Kernel recorded = call.record();
+  CHECK(compile(recorded).report.warnings == std::vector<std::string>());
+  launch(recorded, call.launch_arguments());
+}
+
+/// With `shift`, the output starts that many elements past an aligned address.
+void check_rows(DType type, int64_t rows, int64_t cols, int64_t shift = 0) {
+  INFO(to_string(type) << ", " << rows << " x " << cols);
+  const Numbers x = random_normals(rows * cols, type, 1);
+  const Numbers w = random_normals(cols, type, 2);
+  const Numbers labels =
+      tabulate(rows, [&](int64_t row) { return row == 1 ? kIgnoredLabel : (cols - 1 + row * 37) % cols; });
+  Numbers sums(rows);
+  Numbers squares(rows);
+  for (int64_t index = 0; index < rows * cols; ++index) {
+    sums[index / cols] += std::exp(x[index]);
+    squares[index / cols] += x[index] * x[index] / static_cast<double>(cols);
+  }
+  const std::array inputs{device().upload(type, {rows, cols}, x), device().upload(type, {cols}, w),
+                          device().upload(i64, {rows}, labels)};
+  const Buffer out = poisoned(type, {rows * cols + shift});
+  const Tensor y(out.slice(0, shift, rows * cols).data, type, {rows, cols});
+  const auto result = [&] {
+    const Numbers all = out.read();
+    return Numbers(all.begin() + shift, all.end());
+  };
+
+  run_cleanly(softmax_call(device().target(), inputs[0], y));
+  CHECK(relative_error(result(), tabulate(rows * cols, [&](int64_t i) { return std::exp(x[i]) / sums[i / cols]; })) <
+        tolerance(type));
+  out.fill_bytes(0xff);
+  run_cleanly(rmsnorm_call(device().target(), inputs[0], inputs[1], y, 0.25));
+  CHECK(relative_error(result(), tabulate(rows * cols, [&](int64_t i) {
+                         return x[i] / std::sqrt(squares[i / cols] + 0.25) * w[i % cols];
+                       })) < tolerance(type));
+  const Buffer loss = poisoned(f32, {rows});
+  run_cleanly(cross_entropy_call(device().target(), inputs[0], inputs[2], loss));
+  CHECK(relative_error(loss.read(), tabulate(rows, [&](int64_t row) {
+                         return row == 1 ? 0 : std::log(sums[row]) - x[row * cols + static_cast<int64_t>(labels[row])];
+                       })) < 2e-6);
+}
+
+}  // namespace
+
+TEST_CASE("the row kernels are right from a few columns to the most") {
+  check_rows(bf16, 37, 3);
+  check_rows(f16, 9, 1024);
+  check_rows(f32, 5, 4099);
+  check_rows(bf16, 3, 50257);
+  check_rows(f32, 1, kMaxRowColumns);
+}
+
+TEST_CASE("the row kernels take an output that is aligned unlike the input") { check_rows(bf16, 5, 1001, 1); }
+
+TEST_CASE("softmax takes masks and huge values, in place") {
+  const double lowest = decode(f32, 0xff7fffff);
+  const Buffer x =
+      device().upload(f32, {3, 4}, {-HUGE_VAL, 7, -HUGE_VAL, 7, lowest, lowest, lowest, lowest, 1e30, 0, -1e30, 0});
+  softmax(device(), {}, x, x);
+  CHECK(relative_error(x.read(), {0, 0.5, 0, 0.5, 0.25, 0.25, 0.25, 0.25, 1, 0, 0, 0}) < 1e-6);
+}
+
+TEST_CASE("cross_entropy gives NaN for a label that is no column") {
+  const Buffer loss = device().upload(f32, {3}, {1, 1, 1});
+  cross_entropy(device(), {}, device().upload(f32, {3, 4}, Numbers(12, 0)),
+                device().upload(i64, {3}, {4, -1, kIgnoredLabel}), loss);
+  check_equal(loss.read(), {NAN, NAN, 0});
+}
+
+TEST_CASE("the row kernels say what is wrong with their arguments") {
+  const Tensor long_rows(nullptr, bf16, {1, kMaxRowColumns + 1});
+  const Tensor integers(nullptr, i32, {4, 4});
+  const Tensor x(nullptr, bf16, {4, 4096});
+  check_refused([&] { softmax_call({}, long_rows, long_rows); }, {"262145", "at most 262144"});
+  check_refused([&] { softmax_call({}, integers, integers); }, {"i32[4, 4]", "bf16, f16 or f32"});
+  check_refused([&] { softmax_call({}, x, x, {RowConfig{}}); }, {"does not cover rows of 512 vectors"});
+  check_refused([&] { rmsnorm_call({}, x, x, x, -1); }, {"eps", "0 or more"});
+}
