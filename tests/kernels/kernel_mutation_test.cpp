@@ -71,11 +71,16 @@ TEST_CASE("the row kernels need each of their fences, waits, arrives and barrier
     const RowOptions options{RowConfig{.threads = 64, .cluster = blocks, .steps = 2, .vectors = 2}};
     std::vector<Excuse> excuses;
     if (blocks > 1) excuses.push_back({"sync_warp", {0}, "it guards the next reduction, and a block makes only one"});
-    CHECK(check_call({matrix, matrix}, 2,
-                     [&](const std::vector<Tensor>& t) { return softmax_call({}, t[0], t[1], options); }, excuses) > 0);
-    CHECK(check_call({matrix, {bf16, {2048}}, matrix}, 2, [&](const std::vector<Tensor>& t) {
-            return rmsnorm_call({}, t[0], t[1], t[2], 1e-6, options); }, excuses) > 0);
-    CHECK(check_call({matrix, {i64, {2}}, {f32, {2}}}, 2, [&](const std::vector<Tensor>& t) {
-            return cross_entropy_call({}, t[0], t[1], t[2], options); }, excuses) > 0);
+    CHECK(check_call(
+              {matrix, matrix}, 2, [&](const std::vector<Tensor>& t) { return softmax_call({}, t[0], t[1], options); },
+              excuses) > 0);
+    CHECK(check_call(
+              {matrix, {bf16, {2048}}, matrix}, 2,
+              [&](const std::vector<Tensor>& t) { return rmsnorm_call({}, t[0], t[1], t[2], 1e-6, options); },
+              excuses) > 0);
+    CHECK(check_call(
+              {matrix, {i64, {2}}, {f32, {2}}}, 2,
+              [&](const std::vector<Tensor>& t) { return cross_entropy_call({}, t[0], t[1], t[2], options); },
+              excuses) > 0);
   }
 }

@@ -37,7 +37,8 @@ const char* GemmForm::problem(const Target& target) const {
   if (scaling == Scaling::per_block && 128 % c.tile_n != 0)
     return "with block scales, a tile's columns must divide 128";
   const int registers = (group_rows() + (promotes ? 64 : 0)) * c.tile_n / 128;
-  if (group_rows() > 128 || registers > (!loads_with_tma() || scaling == Scaling::per_block ? 128 : (promotes ? 208 : 192)))
+  if (group_rows() > 128 ||
+      registers > (!loads_with_tma() || scaling == Scaling::per_block ? 128 : (promotes ? 208 : 192)))
     return "its sums do not fit in the registers";
   const int columns = c.tile_n / (gated() ? 2 : 1);
   const bool left_fits =

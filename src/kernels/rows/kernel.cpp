@@ -31,7 +31,8 @@ class RowShare {
         span_(config_.threads * config_.cluster) {
     const int per_block = std::max(1, config_.block / config_.threads);
     threads_ = per_block * config_.threads;
-    block(threads_, {.per_sm = std::max(1, (form.alignment == RowAlignment::none ? 512 : config_.resident) / threads_)});
+    block(threads_,
+          {.per_sm = std::max(1, (form.alignment == RowAlignment::none ? 512 : config_.resident) / threads_)});
     cluster(config_.cluster);
     grid(ceil_div(rows, per_block) * config_.cluster);
     row = block_index() / config_.cluster * per_block + thread_index() / config_.threads;

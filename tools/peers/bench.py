@@ -1,0 +1,59 @@
+"""Races Heddle's kernels against the peers that only Python reaches. It needs a GPU, PyTorch and the heddle package."""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from cases import GROUPS, Case
+from chart import Result, draw
+from timing import race
+
+#: Below this, errors are those of f32 itself, and their ratio means nothing.
+NEGLIGIBLE_ERROR = 5e-7
+
+
+def measure(case: Case) -> list[Result]:
+    """Checks every contender, then times them."""
+    contenders = [case.ours, *case.peers.values()]
+    errors = [float((case.sample(run()).double() - case.exact).norm() / case.exact.norm()) for run in contenders]
+    if not errors[0] <= max(2 * min(errors[1:]), NEGLIGIBLE_ERROR):
+        sys.exit(f"{case.group}, {case.name}: our error is {errors[0]:.2e}, over twice the peer's {min(errors[1:]):.2e}")
+    rates = [case.work / seconds for seconds in race(contenders)]
+    return [
+        Result(case.group, case.name, peer, case.unit, rates[0], rate, errors[0], error)
+        for peer, rate, error in zip(case.peers, rates[1:], errors[1:], strict=True)
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(GROUPS), default=list(GROUPS), help="the groups to run")
+    parser.add_argument("--json", type=Path, help="write the results here")
+    parser.add_argument("--chart", type=Path, help="draw them here, as an SVG")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("PyTorch sees no GPU")
+
+    device = torch.cuda.get_device_name()
+    print(f"{device}\n\n| work | case | Heddle | peer | its rate | ratio | error | its error |\n" + "|---" * 8 + "|")
+    results = []
+    for group in options.only:
+        for case in GROUPS[group]():
+            for r in measure(case):
+                results.append(r)
+                print(
+                    f"| {r.group} | {r.case} | {r.rate:.0f} {r.unit} | {r.peer} | {r.peer_rate:.0f} | {r.ratio:.3f}"
+                    f" | {r.error:.1e} | {r.peer_error:.1e} |",
+                    flush=True,
+                )
+    if options.json:
+        options.json.write_text(json.dumps({"device": device, "results": [asdict(r) for r in results]}, indent=1))
+    if options.chart:
+        options.chart.write_text(draw(results, device))
+
+
+if __name__ == "__main__":
+    main()

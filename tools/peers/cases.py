@@ -1,0 +1,132 @@
+"""What is raced. Every case's tensors are larger together than L2."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import heddle
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from triton_gemm import triton_gemm
+
+
+@dataclass
+class Case:
+    group: str
+    name: str
+    #: TFLOP or GB in one run.
+    work: float
+    unit: str
+    ours: Callable[[], Tensor]
+    peers: dict[str, Callable[[], Tensor]]
+    #: The part of a result that is checked, and that part in f64.
+    sample: Callable[[Tensor], Tensor]
+    exact: Tensor
+
+
+def _random(*shape: int) -> Tensor:
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    torch.compiler.reset()
+    compiled: Callable[..., Tensor] = torch.compile(function, dynamic=False)
+    return compiled
+
+
+def _attention(seq: int, dim: int, causal: bool) -> Case:
+    batch, heads = 16384 // seq, 2048 // dim
+    q, k, v = (_random(batch, seq, heads, dim) for _ in range(3))
+
+    def cudnn() -> Tensor:
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            by_head = (x.transpose(1, 2) for x in (q, k, v))
+            return functional.scaled_dot_product_attention(*by_head, is_causal=causal).transpose(1, 2)
+
+    scores = q[-1, :, -1].double() @ k[-1, :, -1].double().T / dim**0.5
+    if causal:
+        scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu(1), -torch.inf)
+    return Case(
+        "attention",
+        f"dim {dim}, seq {seq}" + (", causal" if causal else ""),
+        4 * batch * heads * seq * seq * dim / (2 if causal else 1) / 1e12,
+        "TFLOP/s",
+        lambda: heddle.attention(q, k, v, causal=causal),
+        {"cuDNN": cudnn},
+        lambda o: o[-1, :, -1],
+        scores.softmax(-1) @ v[-1, :, -1].double(),
+    )
+
+
+def attention() -> Iterator[Case]:
+    """16k tokens and a width of 2048."""
+    for seq, dim in ((1024, 128), (4096, 128), (16384, 128), (4096, 64)):
+        for causal in (False, True):
+            yield _attention(seq, dim, causal)
+
+
+def swiglu() -> Iterator[Case]:
+    m, n, k = 4096, 28672, 4096
+    a, b = _random(m, k), _random(n, k) / k**0.5
+
+    def gate(product: Tensor) -> Tensor:
+        return functional.silu(product[:, : n // 2]) * product[:, n // 2 :]
+
+    fused = _compiled(gate)
+    yield Case(
+        "swiglu",
+        f"{m} x {n} x {k}",
+        2 * m * n * k / 1e12,
+        "TFLOP/s",
+        lambda: heddle.gemm(a, b, activation="swiglu"),
+        {"cuBLAS + torch.compile": lambda: fused(a @ b.T)},
+        lambda c: c[::61],
+        gate(a[::61].double() @ b.double().T),
+    )
+
+
+def _rows(name: str, cols: int) -> Case:
+    x, w = _random(2**28 // cols, cols), _random(cols)
+    labels = torch.randint(cols, (len(x),), device="cuda")
+    formulas: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+        "softmax": lambda x, _w, _labels: x.softmax(-1),
+        "rmsnorm": lambda x, w, _labels: functional.rms_norm(x, (cols,), w, 1e-6),
+        "cross_entropy": lambda x, _w, labels: functional.cross_entropy(
+            x.to(torch.promote_types(x.dtype, torch.float32)), labels, reduction="none"
+        ),
+    }
+    inputs = {"softmax": (x,), "rmsnorm": (x, w), "cross_entropy": (x, labels)}[name]
+    peer = _compiled(formulas[name])
+    return Case(
+        name,
+        f"{cols} columns",
+        x.nbytes * (1 if name == "cross_entropy" else 2) / 1e9,
+        "GB/s",
+        lambda: getattr(heddle, name)(*inputs),
+        {"torch.compile": lambda: peer(x, w, labels)},
+        lambda y: y[::17],
+        formulas[name](x[::17].double(), w.double(), labels[::17]),
+    )
+
+
+def rows() -> Iterator[Case]:
+    """2^28 elements of bf16."""
+    for name in ("softmax", "rmsnorm", "cross_entropy"):
+        for cols in (1024, 4096, 32768, 131072, 50257):
+            yield _rows(name, cols)
+
+
+def gemm() -> Iterator[Case]:
+    def case(m: int, n: int, k: int) -> Case:
+        a, b = _random(m, k), _random(n, k)
+        peers = {"cuBLAS": lambda: a @ b.T, "Triton": lambda: triton_gemm(a, b)}
+        exact = a[::61].double() @ b.double().T
+        work = 2 * m * n * k / 1e12
+        return Case("gemm", f"{m} x {n} x {k}", work, "TFLOP/s", lambda: heddle.gemm(a, b), peers, lambda c: c[::61], exact)
+
+    for sizes in ((4096, 4096, 4096), (8192, 8192, 8192), (8192, 8192, 512)):
+        yield case(*sizes)
+
+
+GROUPS: dict[str, Callable[[], Iterator[Case]]] = {"gemm": gemm, "swiglu": swiglu, "attention": attention, "rows": rows}
