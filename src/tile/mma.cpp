@@ -22,6 +22,7 @@ void check_operands(const Fragment& sum, const Fragment& a, const Fragment& b, S
   const auto check_layout = [&](const Fragment& given, const Layout& wanted, const char* name) {
     if (given.layout() != wanted) fail(at, "mma needs its {} in {}, but got {}", name, wanted, given);
   };
+  if (&a == &sum) fail(at, "mma cannot take its sum, {}, as its left operand too; pass a copy", sum);
   check_layout(sum, Layout::warp_accumulator(left[0], right[1]), "sum");
   check_layout(a, Layout::warp_accumulator(left[0], left[1]), "left operand");
   check_layout(b, Layout::warp_right_operand(right[0], right[1]), "right operand");
@@ -40,14 +41,13 @@ Registers piece(const Fragment& fragment, const Shape& offset, int slots) {
 void mma(Fragment& sum, const Fragment& a, const Fragment& b, SourceLine at) {
   const CallSite site(at);
   check_operands(sum, a, b, site.line());
-  // K goes outermost, so that neighbouring instructions do not wait for each other. `a` may be `sum` itself.
-  const Fragment left = a;
+  // K goes outermost, so that neighbouring instructions do not wait for each other.
   for (int64_t k = 0; k < a.shape()[1]; k += kDepth) {
     for (int64_t row = 0; row < sum.shape()[0]; row += kRows) {
       for (int64_t column = 0; column < sum.shape()[1]; column += kColumns) {
         const Registers total = piece(sum, {row, column}, 4);
         std::vector<Operand> operands;
-        for (const Registers& words : {piece(left, {row, k}, 8), piece(b, {k, column}, 4), total}) {
+        for (const Registers& words : {piece(a, {row, k}, 8), piece(b, {k, column}, 4), total}) {
           for (int word = 0; word < words.size(); ++word) operands.emplace_back(words.get(word));
         }
         total.set(0, instruction("mma", {sum.type(), a.type()}, operands));

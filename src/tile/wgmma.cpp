@@ -31,7 +31,7 @@ std::vector<Registers> registers_of(FragmentList fragments) {
 template <class A>
 void multiply(Fragment& sum, const A& a, DType a_type, const View& b, const WgmmaOptions& options, SourceLine at) {
   constexpr bool kInRegisters = std::is_same_v<A, Fragment>;
-  const Shape left = a.shape();
+  const Shape& left = a.shape();
   const Shape right = b.shape();
   const int64_t step = 256 / b.type.bits();
   if (left.size() != 2 || right.size() != 2 || left[1] != right[0] || sum.shape() != Shape{left[0], right[1]} ||

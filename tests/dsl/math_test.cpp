@@ -57,7 +57,7 @@ const Numbers kSpecial{0,    -0.0, 1,        -1,        0.5, -0.5,     1.5,     
 Numbers hard_arguments() {
   const char* wanted = std::getenv("HEDDLE_TEST_SEEDS");
   const int count = 6000 * (wanted ? static_cast<int>(std::strtol(wanted, nullptr, 10)) : 1);
-  std::mt19937 random(1);
+  std::mt19937 random(count);
   Numbers x = kSpecial;
   for (int index = 0; index < count; ++index) {
     x.push_back(std::bit_cast<float>(static_cast<uint32_t>(random())));

@@ -75,6 +75,8 @@ class Trial {
   std::vector<std::tuple<Buffer, Numbers, SourceLine>> checks_;
 };
 
+void check_trial(int threads, const std::function<void(Trial&)>& body) { const Trial trial(threads, body); }
+
 double fold_up_to(int64_t count, const std::function<double(int64_t)>& term, bool greatest = false) {
   const Numbers terms = testing::tabulate(count, term);
   return greatest ? *std::ranges::max_element(terms) : std::accumulate(terms.begin(), terms.end(), 0.0);
@@ -85,7 +87,7 @@ double position(int64_t row, int64_t column) { return static_cast<double>(row * 
 }  // namespace
 
 TEST_CASE("the built-in layouts put each element in the slot that the hardware expects") {
-  Trial(128, [](Trial& trial) {
+  check_trial(128, [](Trial& trial) {
     const auto slots_of = [&](const Layout& layout) {
       return load(trial.input(i32, layout.shape(), position), layout).values();
     };
@@ -116,7 +118,7 @@ TEST_CASE("the built-in layouts put each element in the slot that the hardware e
 }
 
 TEST_CASE("operators work element by element, with scalars, splats, rows and columns") {
-  Trial(128, [](Trial& trial) {
+  check_trial(128, [](Trial& trial) {
     const Layout layout = Layout::accumulator(64, 8);
     const Fragment x = load(trial.input(f32, {64, 8}), layout);
     const Fragment rows = load(trial.input(f32, {64}), Layout::row(64));
@@ -164,7 +166,7 @@ TEST_CASE("fragments of 16-bit floats are computed in pairs") {
 }
 
 TEST_CASE("a fragment is a variable, and a copy is a snapshot") {
-  Trial(128, [](Trial& trial) {
+  check_trial(128, [](Trial& trial) {
     Fragment x = load(trial.input(f32, {256}));
     const Fragment before = x;
     Fragment count = full({256}, 0.0);
@@ -178,7 +180,7 @@ TEST_CASE("a fragment is a variable, and a copy is a snapshot") {
 }
 
 TEST_CASE("slices, reshapes, transposes and repacking move no data between threads") {
-  Trial(128, [](Trial& trial) {
+  check_trial(128, [](Trial& trial) {
     const Fragment x = load(trial.input(i32, {128, 24}, position), Layout::accumulator(128, 24));
     trial.expect(x(range(64, 64), range(8, 16)), [](int64_t r, int64_t c) { return position(r + 64, c + 8); });
     const Fragment edge = x(all, range(-8, 8));
@@ -195,7 +197,7 @@ TEST_CASE("slices, reshapes, transposes and repacking move no data between threa
 }
 
 TEST_CASE("reductions fold rows, columns or everything, in each warpgroup apart") {
-  Trial(256, [](Trial& trial) {
+  check_trial(256, [](Trial& trial) {
     const Value group = warp_index() >> 2;
     const View given = trial.input(f32, {128, 16})(chunk(group, 64));
     const Fragment x = load(given, Layout::accumulator(64, 16));
@@ -220,7 +222,7 @@ TEST_CASE("reductions fold rows, columns or everything, in each warpgroup apart"
 
 TEST_CASE("a layout of the user's own gets every operation") {
   // One warp: lanes run down 8 rows and then across, with three neighbouring columns each, twice over.
-  Trial(32, [](Trial& trial) {
+  check_trial(32, [](Trial& trial) {
     const Layout own({16, 12}, {{8, 0, 1}, {4, 1, 3}}, {{3, 1, 1}, {2, 0, 8}});
     const Fragment x = load(trial.input(f32, {16, 12}), own);
     trial.expect_slots(x.values(), [](int64_t t, int64_t s) { return pattern(t % 8 + s / 3 * 8, t / 8 * 3 + s % 3); });
@@ -234,7 +236,7 @@ TEST_CASE("a layout of the user's own gets every operation") {
                  [](int64_t r, int64_t c) { return pattern(r + 8, c) + c; });
   });
   // Two groups of three warps, in which six threads share a row, even across the end of a warp.
-  Trial(192, [](Trial& trial) {
+  check_trial(192, [](Trial& trial) {
     const Value group = warp_index() / 3;
     const Fragment x =
         load(trial.input(i32, {32, 12})(chunk(group, 16)), Layout({16, 12}, {{6, 1, 1}, {16, 0, 1}}, {{2, 1, 6}}));
@@ -245,7 +247,7 @@ TEST_CASE("a layout of the user's own gets every operation") {
 }
 
 TEST_CASE("masks and edges give the fill, at any alignment") {
-  Trial(128, [](Trial& trial) {
+  check_trial(128, [](Trial& trial) {
     const Layout layout = Layout::accumulator(64, 8);
     const View odd = trial.input(f16, {61, 9})(range(1, 64), range(3, 8));
     const auto inside = [](int64_t r, int64_t c) { return r < 60 && c < 6 ? pattern(r + 1, c + 3) : 99; };
@@ -387,6 +389,7 @@ TEST_CASE("a mismatch names both sides and the user's line") {
   refused([](Fragment& x) { store(x, shared("s", f32, {64, 8})); }, {own, "shared f32[64, 8] 's'"});
   refused([](Fragment& x) { store(x, shared("s", f16, {64, 16})); }, {"f32 " + own, "shared f16[64, 16] 's'"});
   refused([](Fragment& x) { mma(x, x, x.transposed()); }, {own, "mma adds"});
+  refused([](Fragment&) { Fragment y = full(Layout::warp_accumulator(16, 16), constant(f16, 0)); mma(y, y, y); }, {"pass a copy"});
   refused([](Fragment& x) { Fragment(x.layout(), {thread_index()}); }, {own, "8 slots", "1 values"});
   refused([](Fragment&) { store(full({8}, 1.0), shared("s", f32, {8})); }, {"splat[8]", "broadcast it"});
   refused([](Fragment&) { reduce(full({8}, 1.0), fold::sum); }, {"splat[8]", "broadcast it"});
