@@ -39,7 +39,7 @@ Gpu::~Gpu() {
 }
 
 template <class Object, class Destroy>
-Handle Gpu::own(Object* object, Destroy destroy) {
+Handle Gpu::own(Object* object, const Destroy& destroy) {
   return {object, [context = context, destroy](Object* owned) {
             const InContext scope(context);
             destroy(owned);

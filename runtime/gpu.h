@@ -49,7 +49,7 @@ class Gpu final : public Backend {
 
  private:
   template <class Object, class Destroy>
-  Handle own(Object* object, Destroy destroy);
+  Handle own(Object* object, const Destroy& destroy);
 
   void check_work(CUresult result);
 

@@ -97,7 +97,7 @@ class Reader {
   template <class T>
   void get(T& value) {
     if constexpr (std::is_scalar_v<T>) {
-      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+      take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     } else {
       fields(*this, value);
     }

@@ -5,8 +5,7 @@ project(heddle_python LANGUAGES C CXX)
 set(HEDDLE_LIBRARY_DIR "" CACHE PATH "A folder with libheddle.so and libheddle_runtime.so, built from this checkout")
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
 
-if(NOT HEDDLE_LIBRARY_DIR AND NOT TARGET heddle)
-  set(HEDDLE_BUILD_PYTHON OFF)
+if(NOT HEDDLE_LIBRARY_DIR)
   add_subdirectory(${root} libraries)
 endif()
 

@@ -8,8 +8,8 @@ import torch
 from heddle import _native
 from heddle._function import functions
 
-# `layout` says what each argument is: "a:tensor b:tensor eps:number dtype:text:bf16", with one on each line.
-_ARGUMENTS = "str identity, str layout, Tensor[] tensors, Scalar[] numbers"
+# `kinds` has a line for each argument, such as "a:tensor", "eps:number" or "dtype:text:bf16".
+_ARGUMENTS = "str identity, str kinds, Tensor[] tensors, Scalar[] numbers"
 _library = torch.library.Library("heddle", "DEF")
 _library.define(f"call({_ARGUMENTS}) -> Tensor[]")
 _library.define(f"call_into({_ARGUMENTS}, Tensor(a!)[] written) -> ()")
@@ -29,48 +29,48 @@ def trace(
         raise TypeError("a compiled graph chooses its own stream; leave out stream=")
     if len(positional) > len(inputs):
         raise TypeError(f"got {len(positional)} arguments by position, but the function takes {len(inputs)}")
-    layout, tensors, numbers, written = [], [], [], []
+    kinds, tensors, numbers, written = [], [], [], []
     for name, value in [(inputs[index], value) for index, value in enumerate(positional)] + list(named.items()):
         if isinstance(value, torch.Tensor) and name in updated:
-            layout.append(name + ":written")
+            kinds.append(name + ":written")
             written.append(value)
         elif isinstance(value, torch.Tensor):
-            layout.append(name + ":tensor")
+            kinds.append(name + ":tensor")
             tensors.append(value.detach())
         elif isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
-            layout.append(name + ":number")
+            kinds.append(name + ":number")
             numbers.append(value)
         elif value is not None:
-            layout.append(name + ":text:" + str(value))
+            kinds.append(name + ":text:" + str(value))
     if out is None and not written:
-        return tuple(torch.ops.heddle.call(identity, "\n".join(layout), tensors, numbers))
+        return tuple(torch.ops.heddle.call(identity, "\n".join(kinds), tensors, numbers))
     outputs = () if out is None else out
-    torch.ops.heddle.call_into(identity, "\n".join(layout), tensors, numbers, written + list(outputs))
+    torch.ops.heddle.call_into(identity, "\n".join(kinds), tensors, numbers, written + list(outputs))
     return outputs
 
 
 def _unpack(
-    layout: str, tensors: Sequence[Any], numbers: Sequence[Any], written: Sequence[Any] = ()
+    kinds: str, tensors: Sequence[Any], numbers: Sequence[Any], written: Sequence[Any] = ()
 ) -> tuple[dict[str, Any], tuple[Any, ...]]:
     """The arguments by name, and the outputs."""
     sources = {"tensor": iter(tensors), "number": iter(numbers), "written": iter(written)}
     named = {}
-    for line in layout.splitlines():
+    for line in kinds.splitlines():
         name, kind, *text = line.split(":", 2)
         named[name] = text[0] if kind == "text" else next(sources[kind])
     return named, tuple(sources["written"])
 
 
-def _call(identity: str, layout: str, tensors: list[Any], numbers: list[Any]) -> list[Any]:
+def _call(identity: str, kinds: str, tensors: list[Any], numbers: list[Any]) -> list[Any]:
     native = functions[identity]._native
-    named, _ = _unpack(layout, tensors, numbers)
+    named, _ = _unpack(kinds, tensors, numbers)
     out = [tensors[0].new_empty(shape, dtype=getattr(torch, dtype)) for dtype, shape in native.outputs((), named)]
     native.launch((), named, tuple(out), None)
     return out
 
 
-def _call_into(identity: str, layout: str, tensors: list[Any], numbers: list[Any], written: list[Any]) -> None:
-    named, out = _unpack(layout, tensors, numbers, written)
+def _call_into(identity: str, kinds: str, tensors: list[Any], numbers: list[Any], written: list[Any]) -> None:
+    named, out = _unpack(kinds, tensors, numbers, written)
     functions[identity]._native.launch((), named, out, None)
 
 
@@ -80,7 +80,7 @@ def _example(size: Any) -> int:
     return int(size if hint is None else hint)
 
 
-def _fake_call(identity: str, layout: str, tensors: list[Any], numbers: list[Any]) -> list[Any]:
+def _fake_call(identity: str, kinds: str, tensors: list[Any], numbers: list[Any]) -> list[Any]:
     """Outputs with symbolic shapes, from a function that knows only numbers.
 
     It scales all sizes of one value, and sees which extents of the outputs follow. A size that acts on them in any
@@ -99,7 +99,7 @@ def _fake_call(identity: str, layout: str, tensors: list[Any], numbers: list[Any
             for t in tensors
         ]
         stand_ins = [_native.placeholder(str(t.dtype), shape) for t, shape in zip(tensors, shapes, strict=True)]
-        return functions[identity]._native.outputs((), _unpack(layout, stand_ins, fixed_numbers)[0])
+        return functions[identity]._native.outputs((), _unpack(kinds, stand_ins, fixed_numbers)[0])
 
     base = outputs()
     extents = [extent for _, shape in base for extent in shape]
@@ -127,7 +127,7 @@ def _fake_call(identity: str, layout: str, tensors: list[Any], numbers: list[Any
     return [tensors[0].new_empty([next(rest) for _ in shape], dtype=getattr(torch, dtype)) for dtype, shape in base]
 
 
-def _fake_call_into(identity: str, layout: str, tensors: list[Any], numbers: list[Any], written: list[Any]) -> None:
+def _fake_call_into(identity: str, kinds: str, tensors: list[Any], numbers: list[Any], written: list[Any]) -> None:
     pass
 
 
