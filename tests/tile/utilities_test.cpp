@@ -23,6 +23,9 @@ Buffer zeroed(DType type, const Shape& shape) {
   return buffer;
 }
 
+/// Several for each block that a few SMs hold.
+int many_items() { return device().is_simulated() ? 13 : 999; }
+
 Numbers sorted(Numbers numbers) {
   std::ranges::sort(numbers);
   return numbers;
@@ -240,7 +243,7 @@ TEST_CASE("a work queue gives each item to one cluster, and the same to all its 
       role("first", {.warps = 1}, [&] { work(0); });
       role("second", {.warps = 2}, [&] { work(1); });
     });
-    for (const int items : {0, 1, 2, 3, 13}) {
+    for (const int items : {0, 1, 2, 3, many_items()}) {
       INFO(items << " items in clusters of " << blocks);
       const Buffer runs = zeroed(i32, {items});
       const Buffer takers = poisoned(i32, {items, blocks * 3});
@@ -256,14 +259,14 @@ TEST_CASE("a work queue gives each item to one cluster, and the same to all its 
 
 TEST_CASE("a cluster that is held up leaves the items to the others") {
   // The first item lasts until all but two are done: itself, and the one that its cluster has asked for already.
-  constexpr int kItems = 12;
-  const Buffer takers = poisoned(i32, {kItems});
-  launch(kernel([](Signature& sig) {
-           const View out = sig.output("takers", i32, {kItems});
+  const int items = many_items();
+  const Buffer takers = poisoned(i32, {items});
+  launch(kernel([&](Signature& sig) {
+           const View out = sig.output("takers", i32, {items});
            const View done = scratch("done", i32, {1}, {.zeroed = true});
            block(32);
-           WorkQueue(kItems).for_each([&](Value item) {
-             while_([&] { return (item == 0) & (done.load({0}, {.order = Order::relaxed}) < kItems - 2); }, {});
+           WorkQueue{items}.for_each([&](Value item) {
+             while_([&] { return (item == 0) & (done.load({0}, {.order = Order::relaxed}) < items - 2); }, {});
              if_(elect_one(), [&] {
                out.store({item}, block_index());
                done.atomic(Combine::add, {0}, 1);
