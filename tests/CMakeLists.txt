@@ -43,4 +43,4 @@ endif()
 # The launcher, the tests and the libraries in one relocatable archive, for a GPU machine that has no LLVM.
 add_custom_target(pack
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/../tools/pack ${PROJECT_BINARY_DIR}
-  DEPENDS heddle_launcher heddle_tests VERBATIM)
+  DEPENDS heddle_launcher heddle_tests launch_cost VERBATIM)

@@ -203,6 +203,21 @@ TEST_CASE("bad inline PTX is an error, and the next compile works") {
   CHECK_FALSE(compile(with_ptx("mov.b32 $0, $1;")).code.empty());
 }
 
+// Some of LLVM's passes would take minutes over this.
+TEST_CASE("a long chain of branches and loads compiles") {
+  const Kernel chain = kernel([](Signature& sig) {
+    const auto x = sig.in_out("x", i32, {sig.dim("n")});
+    block(32);
+    Var sum(thread_index());
+    for (int step = 1; step <= 2000; ++step) if_(sum < step, [&] { sum = sum * 3 + x.load({sum + step}); });
+    x.store({0}, sum);
+  });
+  const std::string ptx = emit(chain, Stage::ptx);
+  int accesses = 0;
+  for (size_t at = 0; (at = ptx.find(".global.u32", at)) != std::string::npos; ++at) ++accesses;
+  CHECK(accesses == 2000 + 1);
+}
+
 TEST_CASE("a recording that runs away is refused at a stated limit") {
   int recorded = 0;
   check_not_recorded(

@@ -68,5 +68,5 @@ TEST_CASE("ptxas neither spills nor serialises two accumulators") {
   const Report report = compile(overlapped({})).report;
   CHECK(report.registers > 0);
   CHECK(report.spill_bytes == 0);
-  CHECK(report.warnings == std::vector<std::string>());
+  CHECK(report.warnings.empty());
 }

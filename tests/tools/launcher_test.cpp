@@ -95,7 +95,7 @@ Entry racy_entry() {
 TEST_CASE("list gives the kernels with their keys and defaults") {
   const Ending listed = Session()("list");
   CHECK(listed.status == 0);
-  check_mentions(listed.out, {"vector_add: ", "tma_copy: ", "plain_gemm: ", "n=10000", "dtype=bf16"});
+  check_mentions(listed.out, {"vector_add: ", "\ngemm: ", "attention: ", "eps=1e-6", "n=10000", "dtype=bf16"});
 }
 
 TEST_CASE("run checks its result, and hits the cache the second time") {
@@ -119,12 +119,31 @@ TEST_CASE("run takes its keys from a safetensors file, and writes one") {
   const Numbers a = random_integers(5 * 16, -3, 3, 1);
   const Numbers b = random_integers(24 * 16, -3, 3, 2);
   heddle.write("in.st", {{"a", tensor_of(f16, {5, 16}, a)}, {"b", tensor_of(f16, {24, 16}, b)}});
-  CHECK(heddle("run plain_gemm tile_n=64 --in in.st --out out.st --json").json().at("error") == 0);
+  CHECK(heddle("run gemm --in in.st --out out.st --json").json().at("error") == 0);
   const HostTensors outputs = parse_safetensors(heddle.read("out.st"));
   REQUIRE(outputs.size() == 1);
   const HostTensor& c = outputs.at("c");
   CHECK((c.type == f16 && c.shape == Shape{5, 24}));
   check_equal(tabulate(c.size(), [&](int64_t i) { return c[i]; }), host_gemm(a, b, 5, 24, 16));
+}
+
+TEST_CASE("each operation's tensors have the documented names and shapes") {
+  const Session heddle;
+  const auto output = [&](const std::string& words, const HostTensors& inputs) {
+    heddle.write("in.st", inputs);
+    heddle("run " + words + " --in in.st --out out.st --json").json();
+    std::string found;
+    for (const auto& [name, tensor] : parse_safetensors(heddle.read("out.st")))
+      found += name + ": " + to_string(tensor.type) + to_string(tensor.shape);
+    return found;
+  };
+  const HostTensor x = tensor_of(bf16, {3, 40}, random_integers(120, -3, 3));
+  const HostTensor kv = tensor_of(bf16, {1, 7, 1, 64}, random_normals(448, bf16));
+  CHECK(output("softmax", {{"x", x}}) == "y: bf16[3, 40]");
+  CHECK(output("rmsnorm eps=1e-5", {{"x", x}, {"w", tensor_of(bf16, {40}, Numbers(40, 2))}}) == "y: bf16[3, 40]");
+  CHECK(output("cross_entropy", {{"logits", x}, {"labels", tensor_of(i64, {3}, {0, -100, 39})}}) == "loss: f32[3]");
+  CHECK(output("attention causal=1", {{"q", HostTensor(bf16, {1, 5, 2, 64})}, {"k", kv}, {"v", kv}}) ==
+        "o: bf16[1, 5, 2, 64]");
 }
 
 TEST_CASE("a wrong result is exit status 1") {
@@ -187,20 +206,20 @@ TEST_CASE("bad usage is exit status 2, with the cause") {
 TEST_CASE("a bad file is exit status 2, with the cause") {
   const Session heddle;
   const HostTensor a(bf16, {4, 8});
-  heddle.check_bad("run plain_gemm --in absent.st", {"absent.st", "No such file"});
-  heddle.check_bad("run plain_gemm --in .", {"folder"});
-  heddle.check_bad("run plain_gemm --in ''", {"--in", "empty"});
+  heddle.check_bad("run gemm --in absent.st", {"absent.st", "No such file"});
+  heddle.check_bad("run gemm --in .", {"folder"});
+  heddle.check_bad("run gemm --in ''", {"--in", "empty"});
   const std::string whole = to_safetensors({{"a", a}, {"b", HostTensor(bf16, {8, 8})}});
   write_file(heddle.folder / "cut.st", whole.substr(0, whole.size() - 1));
-  heddle.check_bad("run plain_gemm --in cut.st", {"cut.st", "cut short", "'b'"});
+  heddle.check_bad("run gemm --in cut.st", {"cut.st", "cut short", "'b'"});
   write_file(heddle.folder / "text.st", "These are not tensors.");
-  heddle.check_bad("run plain_gemm --in text.st", {"text.st", "not safetensors"});
+  heddle.check_bad("run gemm --in text.st", {"text.st", "not safetensors"});
   write_file(heddle.folder / "whole.st", whole);
-  heddle.check_bad("run plain_gemm m=5 --in whole.st", {"m=5", "m=4"});
+  heddle.check_bad("run gemm m=5 --in whole.st", {"m=5", "m=4"});
 
   const auto check_tensors = [&](const HostTensors& tensors, const std::vector<std::string>& parts) {
     heddle.write("in.st", tensors);
-    heddle.check_bad("run plain_gemm --in in.st", parts);
+    heddle.check_bad("run gemm --in in.st", parts);
   };
   check_tensors({}, {"no tensors", "'a'"});
   check_tensors({{"a", a}}, {"'b' is missing"});
