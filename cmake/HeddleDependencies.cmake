@@ -10,7 +10,7 @@ find_package(LLVM 22.1 CONFIG REQUIRED HINTS /usr/lib/llvm-22)
 if(HEDDLE_QUICK_BUILD)
   set(HEDDLE_LLVM_LIBRARIES LLVM)
 else()
-  llvm_map_components_to_libnames(HEDDLE_LLVM_LIBRARIES nvptx native orcjit passes)
+  llvm_map_components_to_libnames(HEDDLE_LLVM_LIBRARIES NVPTX native orcjit passes)
   find_library(HEDDLE_ZLIB_ARCHIVE libz.a REQUIRED)
   find_library(HEDDLE_ZSTD_ARCHIVE libzstd.a REQUIRED)
   set_target_properties(LLVMSupport PROPERTIES
