@@ -1,9 +1,11 @@
-// Hopper has no instruction for several rows, so each row is a copy of its own.
+// Hopper has no instruction for several rows, so each row is a copy of its own. Blackwell moves four at once.
 
 #include "heddle/tile/gather.h"
 
 #include <algorithm>
 
+#include "heddle/dsl/instruction.h"
+#include "heddle/dsl/launch.h"
 #include "runtime/support.h"
 #include "src/tile/boxes.h"
 
@@ -31,6 +33,15 @@ int sharing_threads(const View& global, const Rows& rows, const View& shared, co
 bool rows_suit_tma(const View& shared) {
   const Axis& rows = shared.axis(0);
   return known_multiple(rows.stride) * shared.type.bits() % 1024 == 0;
+}
+
+/// Whether Blackwell's instruction will do: matrices whose rows lie side by side, in fours that start on 128 bytes.
+bool moves_in_fours(const View& global, const View& shared, const TmaOptions& options) {
+  if (target().arch != Arch::sm_100a || global.axes.size() != 2 || options.combine != Combine::none) return false;
+  const Axis& rows = shared.axis(0);
+  const int64_t line = shared.axis(1).panel != 0 ? shared.axis(1).panel : shared.shape()[1];
+  return rows.stride.constant() == line && line <= 256 && line * shared.type.bits() % 256 == 0 &&
+         shared.shape()[0] % 4 == 0 && known_multiple(rows.start) % 4 == 0;
 }
 
 /// The same view, with the launch's check that its address and outer strides are multiples of 16 bytes.
@@ -75,6 +86,35 @@ TmaOptions for_one_row(TmaOptions options) {
   return options;
 }
 
+/// The boxes of the four rows from `first`: each has its column, and then the four rows, as its coordinates.
+BoxedCopy four_rows(const View& global, const Rows& rows, const View& shared, const Value& first,
+                    const TmaOptions& options, Direction direction, SourceLine at) {
+  const auto cut = [&](int offset) {
+    return cut_into_boxes(row_of(global, rows(first + offset)), shared[first], options, direction, at);
+  };
+  BoxedCopy copy = cut(0);
+  for (int offset = 1; offset < 4; ++offset) {
+    const Operand row = cut(offset).boxes[0].coordinates[1];
+    for (Box& box : copy.boxes) box.coordinates.push_back(row);
+  }
+  return copy;
+}
+
+/// Records a gather's instructions if there is a barrier, and otherwise a scatter's.
+void move_in_fours(const View& global, const Rows& rows, const View& shared, const Barrier* barrier, int threads,
+                   const TmaOptions& options, SourceLine at) {
+  for_own_rows(shared.shape()[0] / 4, threads, options.when, [&](const Value& group) {
+    const BoxedCopy copy =
+        four_rows(global, rows, shared, group * 4, options, barrier ? Direction::load : Direction::store, at);
+    for (const Box& box : copy.boxes) {
+      std::vector<Operand> operands{copy.map, box.shared_address};
+      if (barrier) operands.emplace_back(barrier->address());
+      operands.insert(operands.end(), box.coordinates.begin(), box.coordinates.end());
+      instruction(barrier ? "tma.gather4" : "tma.scatter4", {options.eviction}, operands, {.buffer = shared.buffer});
+    }
+  });
+}
+
 Mask everything_when(const Operand& when) {
   return {.holds = [when](const Index&) { return when.as(boolean, "the condition of a copy"); }};
 }
@@ -86,8 +126,9 @@ void tma_gather(const View& from, const Rows& rows, const View& to, const Barrie
   const CallSite site(at);
   const int threads = sharing_threads(from, rows, to, options, false, site.line());
   const Value arrives = threads == 1 ? options.when.value() : elect_one_of(threads) & options.when;
-  if (rows_suit_tma(to)) {
+  if (const bool in_fours = moves_in_fours(from, to, options); in_fours || rows_suit_tma(to)) {
     if (options.arrive) if_(arrives, [&] { barrier.arrive_expecting(copy_bytes(to)); });
+    if (in_fours) return move_in_fours(from, rows, to, &barrier, threads, options, site.line());
     return for_own_rows(to.shape()[0], threads, options.when,
                         [&](Value row) { tma_load(row_of(from, rows(row)), to[row], barrier, for_one_row(options)); });
   }
@@ -109,7 +150,9 @@ void tma_gather(const View& from, const Rows& rows, const View& to, const Barrie
 void tma_scatter(const View& from, const View& to, const Rows& rows, const TmaOptions& options, SourceLine at) {
   const CallSite site(at);
   const int threads = sharing_threads(to, rows, from, options, true, site.line());
-  if (rows_suit_tma(from)) {
+  if (moves_in_fours(to, from, options)) {
+    move_in_fours(to, rows, from, nullptr, threads, options, site.line());
+  } else if (rows_suit_tma(from)) {
     for_own_rows(from.shape()[0], threads, options.when,
                  [&](Value row) { tma_store(from[row], row_of(to, rows(row)), for_one_row(options)); });
   } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "heddle/tile/copy.h"
+#include "heddle/tile/tcgen05.h"
 #include "runtime/support.h"
 #include "src/tile/ring.h"
 
@@ -68,7 +69,7 @@ Slot Pipeline::producer(const ProducerOptions& options, SourceLine at) const {
       commit_copies();
       wait_copies(0);
     }
-    if (ring->sources > 1 || ring->options.release_to)
+    if (ring->sources > 1 || ring->options.release_to || ring->is_drained_by(Consumer::Kind::tcgen05))
       Slot(ring, true, state.get(Slot::kIndex), state.get(Slot::kPhase)).drain();
   });
   return slot;
@@ -114,7 +115,7 @@ Slot Slot::previous(SourceLine at) const {
 
 Barrier Slot::full(SourceLine at) const {
   const CallSite site(at);
-  return stage_barrier(*ring_, ring_->full, index(), ring_->options.commit_to.has_value(), site.line());
+  return stage_barrier(*ring_, ring_->full, index(), ring_->options.commit_to || ring_->needs_relay(), site.line());
 }
 
 Barrier Slot::empty(SourceLine at) const {
@@ -146,7 +147,10 @@ void Slot::acquire(const AcquireOptions& options, SourceLine at) const {
     return sync_writers(*ring_, site.line());
   }
   unless(options.ready, [&] { empty().wait(phase()); });
-  if (ring_->has_tma()) if_(is_issuer(), [&] { full().arrive_expecting(options.extra_bytes + ring_->bytes); });
+  if (ring_->is_filled_by(Producer::Kind::tcgen05)) tcgen05_fence_after();
+  if (!ring_->has_tma()) return;
+  if_(ring_->is_paired() ? is_issuer() & leads_pair() : is_issuer(),
+      [&] { full().arrive_expecting(options.extra_bytes + ring_->options.blocks * ring_->bytes); });
 }
 
 TmaOptions Slot::for_load(const View& buffer, TmaOptions options, SourceLine at) const {
@@ -163,12 +167,15 @@ TmaOptions Slot::for_load(const View& buffer, TmaOptions options, SourceLine at)
 void Slot::load(const View& from, const View& buffer, const TmaOptions& options, SourceLine at) const {
   const CallSite site(at);
   const TmaOptions how = for_load(buffer, options, site.line());
-  if_(is_issuer(), [&] { tma_load(from, buffer[*this], full(), how); });
+  if_(is_issuer(), [&] {
+    ring_->is_paired() ? tma_pair_load(from, buffer[*this], full(), how) : tma_load(from, buffer[*this], full(), how);
+  });
 }
 
 void Slot::load_bulk(const View& from, const View& buffer, const TmaOptions& options, SourceLine at) const {
   const CallSite site(at);
   const TmaOptions how = for_load(buffer, options, site.line());
+  if (ring_->is_paired()) fail(site.line(), "pipeline '{}' spans a pair, which a bulk copy cannot serve", ring_->name);
   if_(is_issuer(), [&] { bulk_load(from, buffer[*this], full(), how); });
 }
 
@@ -189,12 +196,10 @@ void Slot::commit(ArriveOptions options, SourceLine at) const {
   check_side(true, "commit", site.line());
   if (ring_->is_drained_by(Consumer::Kind::tma_stores)) return commit_stores();
   if (ring_->is_filled_by(Producer::Kind::tma_alone)) return;
-  if (ring_->is_filled_by(Producer::Kind::async_copies)) {
-    if (options.sync_warp) sync_warp();
-    return arrive_after_copies(full());
-  }
+  if (ring_->is_filled_by(Producer::Kind::async_copies)) return arrive_after_copies(full());
+  if (ring_->is_filled_by(Producer::Kind::tcgen05)) return tcgen05_commit(full(), {.blocks = ring_->options.blocks});
 
-  const bool fences = ring_->is_drained_by(Consumer::Kind::wgmma) && !ring_->fences_after_wait();
+  const bool fences = ring_->feeds_mma() && !ring_->fences_after_wait();
   if (fences) fence_async_proxy();
   const Body arrive = [&] { sent_to(full(), ring_->options.commit_to).arrive(); };
   if (ring_->is_filled_by(Producer::Kind::threads)) return arrive();
@@ -227,12 +232,31 @@ void Slot::wait(const WaitOptions& options, SourceLine at) const {
   const CallSite site(at);
   check_side(false, "wait", site.line());
   unless(options.ready, [&] { full().wait(phase()); });
-  if (ring_->is_drained_by(Consumer::Kind::wgmma) && ring_->fences_after_wait()) fence_async_proxy();
+  if (ring_->feeds_mma() && ring_->fences_after_wait()) fence_async_proxy();
+  if (ring_->is_filled_by(Producer::Kind::tcgen05) || ring_->is_drained_by(Consumer::Kind::tcgen05))
+    tcgen05_fence_after();
+}
+
+void Slot::relay(SourceLine at) const {
+  const CallSite site(at);
+  check_side(false, "relay", site.line());
+  if (!ring_->needs_relay())
+    fail(site.line(), "pipeline '{}' needs no relay; only async_copiers that feed a pair do", ring_->name);
+  full().wait(phase());
+  fence_async_proxy();
+  sync_warp();
+  if_(elect_one(), [&] { full().in_block(cluster_rank() & ~1).arrive(); });
 }
 
 void Slot::release(ArriveOptions options, SourceLine at) const {
   const CallSite site(at);
   check_side(false, "release", site.line());
+  if (ring_->is_drained_by(Consumer::Kind::tcgen05)) {
+    CommitOptions how{.blocks = ring_->options.blocks};
+    if (ring_->sources > 1) how.ranks = ring_->source_ranks * (ring_->is_paired() ? 3 : 1);
+    return tcgen05_commit(empty(), how);
+  }
+  if (ring_->is_filled_by(Producer::Kind::tcgen05)) tcgen05_fence_before();
   const bool fences = ring_->has_tma() && !ring_->is_drained_by(Consumer::Kind::wgmma);
   if (fences) fence_async_proxy();
   const Body arrive = [&] {

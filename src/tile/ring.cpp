@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "heddle/dsl/launch.h"
+#include "heddle/tile/tcgen05.h"
 #include "runtime/support.h"
 #include "src/tile/boxes.h"
 
@@ -66,6 +67,25 @@ void check_kinds(const Ring& ring, SourceLine at) {
   }
 }
 
+void check_tcgen05(const Ring& ring, SourceLine at) {
+  const PipelineOptions& options = ring.options;
+  const bool writes = ring.is_filled_by(Producer::Kind::tcgen05);
+  if (!writes && !ring.is_drained_by(Consumer::Kind::tcgen05)) {
+    if (options.blocks != 1) fail(at, "pipeline '{}' can span a pair of blocks only with a tcgen05 side", ring.name);
+    return;
+  }
+  if (target().arch != Arch::sm_100a)
+    fail(at, "pipeline '{}' has a tcgen05 side, which needs sm_100a, but the target is {}", ring.name, target().arch);
+  if (options.blocks < 1 || options.blocks > 2 || cluster_shape()[0] % options.blocks != 0) {
+    fail(at, "pipeline '{}' spans {} blocks; it must be 1, or 2 in a cluster of an even size along x", ring.name,
+         options.blocks);
+  }
+  if (options.commit_to || options.release_to)
+    fail(at, "pipeline '{}' has a tcgen05 side, so `blocks` decides where its commits and releases go", ring.name);
+  if (writes && (ring.has_tma() || ring.feeds_mma() || ring.is_drained_by(Consumer::Kind::tma_stores)))
+    fail(at, "tcgen05 fills pipeline '{}', so nothing else may, and warps or threads must drain it", ring.name);
+}
+
 int64_t count_bytes(const Ring& ring, SourceLine at) {
   int64_t bytes = 0;
   for (const Staged& staged : ring.options.producer.buffers) bytes += copy_bytes(staged.buffer[0]);
@@ -77,21 +97,29 @@ int64_t count_bytes(const Ring& ring, SourceLine at) {
 
 Operand count_commits(const Ring& ring, SourceLine at) {
   const Producer& producer = ring.options.producer;
-  const int all = (ring.has_tma() ? ring.options.tma_warps : 0) +
-                  producer.threads / (ring.is_filled_by(Producer::Kind::warps) ? kWarpThreads : 1);
+  const int posts = ring.has_tma() ? ring.options.tma_warps : 0;
+  const bool by_warp = ring.is_filled_by(Producer::Kind::warps) || ring.is_filled_by(Producer::Kind::tcgen05);
+  const int blocks = ring.is_paired() && ring.options.commit_to ? 2 : 1;
+  const int all = posts + blocks * producer.threads / (by_warp ? kWarpThreads : 1);
   const Value dropped = ring.options.dropped_arrivals.as(i32, "dropped_arrivals");
   const Value is_possible = dropped.to(u32) < all;
   const std::string rule = format("of its {} arrivals; it can drop from 0 to {}", all, all - 1);
   if (Operand(is_possible).constant() == 0) fail(at, "pipeline '{}' drops {} {}", ring.name, Operand(dropped), rule);
   if (is_host_value(dropped)) require(is_possible, "pipeline '" + ring.name + "' drops {} " + rule, dropped);
-  return all - dropped;
+  // The leader also waits for the relay, and alone gets the posts.
+  return ring.needs_relay() ? all - dropped + select(leads_pair(), 1, -posts) : all - dropped;
 }
 
 }  // namespace
 
 Ring::Ring(std::string name, PipelineOptions options, SourceLine at)
     : name(std::move(name)), options(std::move(options)), sources(count_sources(this->options.producer.buffers)) {
+  check_tcgen05(*this, at);
   check_kinds(*this, at);
+  const bool gathers_releases = is_paired() && is_filled_by(Producer::Kind::tcgen05);
+  if (gathers_releases) this->options.release_to = cluster_rank() & ~1;
+  if (is_paired() && (is_filled_by(Producer::Kind::threads) || is_filled_by(Producer::Kind::warps)))
+    this->options.commit_to = cluster_rank() & ~1;
   stages = count_stages(*this, at);
   if (is_drained_by(Consumer::Kind::tma_stores)) return;
   bytes = count_bytes(*this, at);
@@ -99,7 +127,8 @@ Ring::Ring(std::string name, PipelineOptions options, SourceLine at)
   for (const Staged& staged : this->options.producer.buffers) mask = mask | group_mask(staged.multicast);
   const int readers = this->options.consumer.threads / (is_drained_by(Consumer::Kind::threads) ? 1 : kWarpThreads);
   full.emplace(this->name + ".full", stages, count_commits(*this, at), this->options.barriers);
-  empty.emplace(this->name + ".empty", stages, readers * sources, this->options.barriers);
+  empty.emplace(this->name + ".empty", stages, readers * (gathers_releases ? 2 : sources), this->options.barriers);
+  source_ranks = mask;
   releases = sources == 1 ? lane_index() == 0 : (mask >> lane_index() & 1) != 0;
 }
 

@@ -13,9 +13,14 @@ struct Ring {
   bool has_tma() const { return !options.producer.buffers.empty(); }
   bool is_filled_by(Producer::Kind kind) const { return options.producer.kind == kind; }
   bool is_drained_by(Consumer::Kind kind) const { return options.consumer.kind == kind; }
-  /// Whether writers leave the proxy fence to their wgmma readers: theirs could not cover writes that land later, or
-  /// in another block.
-  bool fences_after_wait() const { return is_filled_by(Producer::Kind::async_copies) || options.commit_to; }
+  bool is_paired() const { return options.blocks == 2; }
+  bool needs_relay() const { return is_paired() && is_filled_by(Producer::Kind::async_copies); }
+  bool feeds_mma() const { return is_drained_by(Consumer::Kind::wgmma) || is_drained_by(Consumer::Kind::tcgen05); }
+  /// Whether writers leave the proxy fence to their MMA readers: theirs could not cover writes that land later, or in
+  /// another block.
+  bool fences_after_wait() const {
+    return is_filled_by(Producer::Kind::async_copies) || (options.commit_to && !is_paired());
+  }
 
   std::string name;
   PipelineOptions options;
@@ -28,6 +33,8 @@ struct Ring {
   std::optional<Barriers> full, empty;
   /// Whether this lane is the one that releases to the block of its own number.
   Operand releases = false;
+  /// A bit for the rank of each source.
+  Operand source_ranks = 0;
 };
 
 }  // namespace heddle::detail

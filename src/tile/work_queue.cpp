@@ -1,9 +1,11 @@
 // A grid that fills the device once starts on the first items, and takes the others from a counter in global memory.
+// On Blackwell the grid has a cluster for each item, and those that run cancel the others and take theirs.
 // One warp of each cluster asks before it starts an item, and afterwards passes the reply round a ring in each block.
 
 #include "heddle/tile/work_queue.h"
 
 #include "heddle/dsl/async_write.h"
+#include "heddle/dsl/instruction.h"
 #include "heddle/dsl/launch.h"
 #include "heddle/dsl/record.h"
 #include "heddle/dsl/shared.h"
@@ -15,10 +17,58 @@ namespace heddle {
 
 using namespace detail;
 
+namespace {
+
+/// Where further items come from. One warp asks, and later takes the answer in its first lane.
+class Supply {
+ public:
+  explicit Supply(const Value& items)
+      : items_(items),
+        cancels_(target().arch == Arch::sm_100a),
+        clusters_(cancels_ ? items : from_host(min(items, max_clusters()))),
+        memory_(cancels_ ? shared("work.cancelled", u64, {2}) : scratch("work.counter", u32, {1}, {.zeroed = true})) {
+    if (cancels_) answered_.emplace("work.answered", 1, 1);
+  }
+
+  /// In the grid.
+  Value clusters() const { return clusters_; }
+
+  /// Returns what `answer` needs. `parity` flips with each question.
+  Value ask(const Value& in_this_thread, const Value& parity) const {
+    if (!cancels_) return memory_.atomic(Combine::add, {0}, 1, {.when = in_this_thread});
+    const Barrier answered = (*answered_)[0];
+    if_(in_this_thread, [&] {
+      answered.arrive_expecting(16);
+      instruction("cluster.try_cancel", {}, {memory_.address({0}), answered.address()}, {.buffer = memory_.buffer});
+    });
+    return parity;
+  }
+
+  /// An item, or a number past the last.
+  Value answer(const Value& asked) const {
+    if (!cancels_) return clusters_.to(u32) + asked;
+    (*answered_)[0].wait(asked);
+    const Value first_block = instruction("cluster.cancelled", {0}, {memory_.load({0}), memory_.load({1})})[0];
+    fence_async_proxy();
+    sync_warp();
+    return select(first_block < 0, items_, first_block / cluster_shape()[0]).to(u32);
+  }
+
+ private:
+  Value items_;
+  bool cancels_;
+  Value clusters_;
+  View memory_;
+  std::optional<Barriers> answered_;
+};
+
+}  // namespace
+
 struct WorkQueue::State {
   /// Items are u32 here, since the counter runs past the last by one for each cluster.
-  Value items, clusters;
-  View counter, replies;
+  Value items;
+  Supply supply;
+  View replies;
   /// Only the empty barriers of the cluster's first block are used.
   Barriers full, empty;
   int stages;
@@ -69,12 +119,11 @@ WorkQueue::WorkQueue(const Operand& items, const WorkQueueOptions& options, Sour
   cluster(x, y);
   const int warps = options.warps == 0 ? role_threads() / kWarpThreads : options.warps;
   const Value count = from_host(max(items.as(i32, "the number of items"), 0));
-  const Value clusters = from_host(min(count, max_clusters()));
-  grid(clusters * x, y);
-  state_ = std::make_shared<State>(
-      State{count.to(u32), clusters.to(u32), scratch("work.counter", u32, {1}, {.zeroed = true}),
-            shared("work.replies", u32, {options.stages}), Barriers("work.full", options.stages, 1),
-            Barriers("work.empty", options.stages, warps * x * y), options.stages});
+  const Supply supply(count);
+  grid(supply.clusters() * x, y);
+  state_ = std::make_shared<State>(State{count.to(u32), supply, shared("work.replies", u32, {options.stages}),
+                                         Barriers("work.full", options.stages, 1),
+                                         Barriers("work.empty", options.stages, warps * x * y), options.stages});
   defer([state = state_, warps, line = site.line()] {
     if (state->warps_seen == warps) return;
     fail(line, "this work queue was made for {} warps, but {} call for_each; set its option `warps`", warps,
@@ -98,14 +147,15 @@ void WorkQueue::for_each(const std::function<void(Value)>& body, SourceLine at) 
   }
 
   Var item((block_index() / cluster_shape()[0]).to(u32));
+  Var parity(0);
   while_([&] { return item < state_->items; },
          [&] {
            std::optional<Value> taken;
-           if (leads)
-             taken.emplace(state_->counter.atomic(Combine::add, {0}, 1, {.when = fetches & (lane_index() == 0)}));
+           if (leads) taken.emplace(state_->supply.ask(fetches & (lane_index() == 0), parity.get()));
+           parity ^= 1;
            const Value number = item.get().to(i32);
            site.call_back([&] { body(number); });
-           if (leads) if_(fetches, [&] { state_->announce(state_->clusters + *taken, *next); });
+           if (leads) if_(fetches, [&] { state_->announce(state_->supply.answer(*taken), *next); });
            item = state_->receive(*next);
            ++*next;
          });

@@ -26,7 +26,7 @@ inline Staged multicast(const View& buffer, ClusterAxes axes) { return {buffer, 
 
 /// What fills the stages: TMA, threads of one kind, or both.
 struct Producer {
-  enum class Kind : uint8_t { tma_alone, threads, warps, async_copies };
+  enum class Kind : uint8_t { tma_alone, threads, warps, async_copies, tcgen05 };
 
   /// What TMA fills.
   std::vector<Staged> buffers;
@@ -56,12 +56,14 @@ template <class... Buffers>
 Producer async_copiers(int warps, const Buffers&... buffers) {
   return {.kind = Producer::Kind::async_copies, .threads = warps * kWarpThreads, .written = {buffers...}};
 }
+/// One warp whose `tcgen05_mma`s fill each stage of some tensor memory. The pipeline needs its `stages` set.
+inline Producer tcgen05_writer() { return {.kind = Producer::Kind::tcgen05, .threads = kWarpThreads}; }
 /// Both fill each stage: `tma(a) + async_copiers(4, b)`. The threads must be of one kind.
 Producer operator+(const Producer& a, const Producer& b);
 
 /// What drains the stages.
 struct Consumer {
-  enum class Kind : uint8_t { threads, warps, wgmma, tma_stores };
+  enum class Kind : uint8_t { threads, warps, wgmma, tcgen05, tma_stores };
 
   Kind kind = Kind::warps;
   int threads = 0;
@@ -69,6 +71,8 @@ struct Consumer {
 
 /// Warpgroups that read each stage with wgmma alone.
 inline Consumer wgmma_readers(int warpgroups) { return {Consumer::Kind::wgmma, warpgroups * kWarpgroupThreads}; }
+/// One warp that reads each stage with `tcgen05_mma`. Its release takes effect when the MMAs have finished.
+inline Consumer tcgen05_reader() { return {Consumer::Kind::tcgen05, kWarpThreads}; }
 /// Warps that read each stage in any way, for each of which one lane arrives.
 inline Consumer warp_readers(int warps) { return {Consumer::Kind::warps, warps * kWarpThreads}; }
 /// Threads that read each stage, and each arrive.
@@ -89,6 +93,9 @@ struct PipelineOptions {
   /// counts of threads and warps are then those that arrive at each block.
   std::optional<Operand> commit_to, release_to;
   BarrierOptions barriers;
+  /// 2 where the side that is tcgen05 works on pairs of blocks. That side then runs in the leader alone, the other in
+  /// both, and loads are `tma_pair_load`s.
+  int blocks = 1;
 };
 
 struct AcquireOptions {
@@ -120,9 +127,11 @@ class Slot : public Cursor {
   Slot(Slot&& other) noexcept = default;
   Slot& operator=(const Slot& other);
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): they only narrow the type that is returned.
   Slot& operator++() { return static_cast<Slot&>(Cursor::operator++()); }
   Slot& operator--() { return static_cast<Slot&>(Cursor::operator--()); }
   Slot& operator+=(const Operand& steps) { return static_cast<Slot&>(Cursor::operator+=(steps)); }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
   /// The position before this one.
   Slot previous(SourceLine at = {}) const;
 
@@ -150,6 +159,10 @@ class Slot : public Cursor {
   void wait(const WaitOptions& options = {}, SourceLine at = {}) const;
   /// Gives the stage back; any wgmma that reads it must have been waited for.
   void release(ArriveOptions options = {}, SourceLine at = {}) const;
+
+  /// Where `async_copiers` feed a pair's MMAs, one warp of the block that does not lead calls this in place of `wait`
+  /// and `release`. It tells the leader when this block's copies have landed.
+  void relay(SourceLine at = {}) const;
 
   /// The stage's barriers in this block.
   Barrier full(SourceLine at = {}) const;

@@ -168,8 +168,9 @@ void commit(Step& step) {
     MBarrier& barrier = find_barrier(engine, thread, Space::cluster,
                                      rank << kRankShift | (step.operand(0) & detail::low_bits(kRankShift)));
     const Deed deed = commit_to_phase(engine, thread, barrier);
-    // A commit implies the fence before a sync, so it passes on the accesses to tensor memory that its thread knew of.
-    for (const Track track : {Track::tensor, Track::mma}) barrier.released.clock.join_track(thread.clock, track, track);
+    // What its MMAs were ordered after is over too: the accesses that its thread has acquired, or fenced itself.
+    barrier.released.clock.join(thread.clock);
+    barrier.released.clock.raise(thread.now(Track::fenced_shared).on(Track::thread));
     engine.start_transfer({&barrier, [&engine, &user, &barrier, deed, end] {
                              for (; !user.pending.empty() && user.pending.front().first <= end.epoch;
                                   user.pending.pop_front())
