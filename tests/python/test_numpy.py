@@ -143,3 +143,19 @@ def test_a_frozen_cache_serves_only_what_was_warmed(tmp_path: Path, monkeypatch:
 def test_importing_brings_in_no_framework() -> None:
     code = "import sys, heddle; assert not {'torch', 'numpy', 'cupy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_keys_reach_the_kernel() -> None:
+    x, w = integers(3, 64), integers(64)
+    exact = x.astype(np.float64)
+    for eps in (1e-6, 4.0):
+        expected = exact / np.sqrt((exact**2).mean(axis=1, keepdims=True) + eps) * w
+        np.testing.assert_allclose(heddle.rmsnorm(x, w, eps=eps), expected, rtol=2e-3)
+
+
+def test_an_output_may_differ_from_the_inputs_in_type_and_rank() -> None:
+    logits, labels = integers(4, 40), np.array([0, 39, 7, 20], np.int64)
+    exact = logits.astype(np.float64)
+    loss = heddle.cross_entropy(logits, labels)
+    assert loss.dtype == np.float32
+    np.testing.assert_allclose(loss, np.log(np.exp(exact).sum(axis=1)) - exact[np.arange(4), labels], rtol=1e-4)

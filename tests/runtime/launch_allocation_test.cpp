@@ -65,7 +65,7 @@ TEST_CASE("a launch allocates nothing") {
   CHECK(during == 0);
   // The count does see into the library.
   const int64_t later = allocations;
-  const std::string text = signature(run.plan());
+  signature(run.plan());
   const int64_t for_text = allocations - later;
   CHECK(for_text > 0);
   device().synchronize();
