@@ -3,8 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "heddle/tile/drawing.h"
+#include "samples/samples.h"
 #include "tests/support/testing.h"
+#include "tools/heddle/files.h"
 #include "tools/heddle/layout.h"
+#include "tools/heddle/trace.h"
 
 using namespace heddle;
 using namespace heddle::testing;
@@ -125,6 +128,17 @@ TEST_CASE("a log that is too short is refused, and the kernel is still right") {
   check_refused([&] { crowded(128, Target().shared_bytes); },
                 {"profiler_test.cpp:", "at least 32 bytes of shared memory", "leaves 0"});
   check_refused([&] { crowded(48, 1); }, {"whole warps", "48 threads"});
+}
+
+TEST_CASE("the launcher traces the GEMM, which profiling makes neither spill nor serialise") {
+  const TemporaryFolder folder;
+  tool::Problem gemm(tool::find_entry("plain_gemm"), tool::parse_keys({"k=64"}));
+  tool::write_trace(gemm, device(), folder / "trace.json", 8);
+  check_mentions(tool::read_file(folder / "trace.json"), {"plain_gemm: block 1", "multiply 1", R"("X","name":"store")"});
+  CHECK(compile(ProfiledKernel([] { return samples::plain_gemm({}, bf16); }).kernel()).report.warnings.empty());
+
+  tool::Problem unmarked(tool::find_entry("vector_add"), {});
+  check_refused([&] { tool::write_trace(unmarked, device(), folder / "none.json", 8); }, {"vector_add has no regions"});
 }
 
 TEST_CASE("layouts and swizzles are drawn") {
