@@ -134,7 +134,8 @@ TEST_CASE("the launcher traces the GEMM, which profiling makes neither spill nor
   const TemporaryFolder folder;
   tool::Problem gemm(tool::find_entry("plain_gemm"), tool::parse_keys({"k=64"}));
   tool::write_trace(gemm, device(), folder / "trace.json", 8);
-  check_mentions(tool::read_file(folder / "trace.json"), {"plain_gemm: block 1", "multiply 1", R"("X","name":"store")"});
+  check_mentions(tool::read_file(folder / "trace.json"),
+                 {"plain_gemm: block 1", "multiply 1", R"("X","name":"store")"});
   CHECK(compile(ProfiledKernel([] { return samples::plain_gemm({}, bf16); }).kernel()).report.warnings.empty());
 
   tool::Problem unmarked(tool::find_entry("vector_add"), {});

@@ -175,16 +175,21 @@ TEST_CASE("wgmma takes every N") {
     block(128);
     const View as = stage(sig.input("a", f16, {64, 16}), {32});
     const View bs = stage(sig.input("b", f16, {256, 16}), {32});
-    const View edges = sig.output("edges", f16, {64, 256});
+    const View edges = sig.output("edges", f16, {64, 256}, {.alignment = 4});
     fence_async_proxy();
     sync_block();
+    // A block for each N. Given them all in a row, ptxas 13.0 spills, and starts the last sum from a stale register.
+    grid(32);
     for (int n = 8; n <= 256; n += 8) {
-      Fragment sum = zeros(f16, {64, n});
-      wgmma(sum, as, bs(range(0, n)).transposed());
-      wgmma_wait(0, sum);
-      store(sum(all, range(-8, 8)), edges(all, range(n - 8, 8)));
+      if_(block_index() == n / 8 - 1, [&] {
+        Fragment sum = zeros(f16, {64, n});
+        wgmma(sum, as, bs(range(0, n)).transposed());
+        wgmma_wait(0, sum);
+        store(sum(all, range(-8, 8)), edges(all, range(n - 8, 8)));
+      });
     }
   });
+  CHECK(compile(widths).report.warnings.empty());
   const Buffer edges = poisoned(f16, {64, 256});
   launch(widths, {device().upload(f16, {64, 16}, a), device().upload(f16, {256, 16}, b), edges});
   check_equal(edges.read(), host_gemm(a, b, 64, 256, 16));
