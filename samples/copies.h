@@ -12,7 +12,7 @@ struct TransposeConfig {
   /// Multiples of 64 elements, and of 128 bytes.
   int tile_rows = 128, tile_cols = 128;
   /// Blocks take the tiles of this many rows of tiles column by column.
-  int band = 1;
+  int band = 32;
 };
 
 /// y[cols, rows] = x[rows, cols]^T. The rows of both are multiples of 16 bytes.

@@ -71,7 +71,7 @@ void check_attention(const Case& c) {
 }  // namespace
 
 TEST_CASE("attention is right on ragged lengths, with grouped heads") {
-  check_attention({.seq = 130, .kv_seq = 370, .heads = 4, .kv_heads = 2});
+  check_attention({.seq = 130, .kv_seq = 420, .heads = 4, .kv_heads = 2});
   check_attention({.batch = 2, .seq = 200, .kv_seq = 150, .heads = 2, .kv_heads = 2, .dim = 64, .type = f16});
   check_attention({.batch = 3, .seq = 1, .kv_seq = 300, .heads = 2});
 }
@@ -83,7 +83,7 @@ TEST_CASE("causal attention aligns the last query with the last key") {
 }
 
 TEST_CASE("attention shares keys within a cluster") {
-  check_attention({.seq = 300, .kv_seq = 200, .heads = 2, .config = AttentionConfig{.keys = 64, .cluster = 2}});
+  check_attention({.seq = 300, .kv_seq = 200, .heads = 2, .config = AttentionConfig{.keys = 176, .cluster = 2}});
 }
 
 TEST_CASE("attention with no keys gives zeros, and with no queries does nothing") {

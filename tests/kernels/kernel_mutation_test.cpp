@@ -59,7 +59,7 @@ TEST_CASE("attention needs each of its fences, waits, arrives and barriers") {
   };
   const std::vector<Excuse> excuses{
       kConsumersWait,
-      {"mbarrier.arrive", {1, 6}, "a tile's first step releases the queries only if it is also its last"},
+      
       {"mbarrier.arrive", {8}, "nothing waits for the last values' stage, outside a cluster"},
       {"wgmma.fence", {2, 4}, "no thread touches the output between the scores' fence and this one"}};
   CHECK(check_call({queries, keys, keys, queries}, 1, make, excuses) > 30);

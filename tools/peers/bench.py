@@ -20,7 +20,9 @@ def measure(case: Case) -> list[Result]:
     contenders = [case.ours, *case.peers.values()]
     errors = [float((case.sample(run()).double() - case.exact).norm() / case.exact.norm()) for run in contenders]
     if not errors[0] <= max(2 * min(errors[1:]), NEGLIGIBLE_ERROR):
-        sys.exit(f"{case.group}, {case.name}: our error is {errors[0]:.2e}, over twice the peer's {min(errors[1:]):.2e}")
+        sys.exit(
+            f"{case.group}, {case.name}: our error is {errors[0]:.2e}, over twice the peer's {min(errors[1:]):.2e}"
+        )
     rates = [case.work / seconds for seconds in race(contenders)]
     return [
         Result(case.group, case.name, peer, case.unit, rates[0], rate, errors[0], error)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import heddle
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton_gemm import triton_gemm
+
+import heddle
 
 
 @dataclass
@@ -123,7 +124,9 @@ def gemm() -> Iterator[Case]:
         peers = {"cuBLAS": lambda: a @ b.T, "Triton": lambda: triton_gemm(a, b)}
         exact = a[::61].double() @ b.double().T
         work = 2 * m * n * k / 1e12
-        return Case("gemm", f"{m} x {n} x {k}", work, "TFLOP/s", lambda: heddle.gemm(a, b), peers, lambda c: c[::61], exact)
+        return Case(
+            "gemm", f"{m} x {n} x {k}", work, "TFLOP/s", lambda: heddle.gemm(a, b), peers, lambda c: c[::61], exact
+        )
 
     for sizes in ((4096, 4096, 4096), (8192, 8192, 8192), (8192, 8192, 512)):
         yield case(*sizes)

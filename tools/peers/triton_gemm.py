@@ -9,7 +9,7 @@ TILE_M, TILE_N, TILE_K, BAND = (tl.constexpr(size) for size in (128, 256, 64, 8)
 
 
 # Triton reads a kernel's annotations as its own types, so the kernel has none.
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def _kernel(a, b, c, down, across, steps):  # type: ignore[no-untyped-def]
     for number in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=True):
         top = number // (BAND * across) * BAND

@@ -15,8 +15,6 @@ struct AttentionConfig {
   /// Without `causal`, this many blocks work on one head, and share its keys and values.
   int cluster = 1;
   int stages = 2;
-  /// EXPERIMENT
-  int flags = 0;
 };
 
 struct AttentionOptions {

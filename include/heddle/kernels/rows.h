@@ -20,8 +20,6 @@ struct RowConfig {
   int cluster = 1;
   /// Each thread loads `vectors` at a time, `steps` times. With more than one step, the row waits in shared memory.
   int steps = 1, vectors = 4;
-  /// EXPERIMENT
-  int block = 128, resident = 1024;
 };
 
 struct RowOptions {

@@ -30,9 +30,11 @@ Instruction access(const Attributes& a, bool stores) {
   const std::vector<DType> values = order == Order::weak || a.at(1) < 8 ? units(a.at(1)) : std::vector{u64};
   const int64_t count = std::ssize(values);
   const int64_t eviction = static_cast<Space>(a.at(0)) == Space::global ? a.at(4) : 0;
+  const bool skips_l1 = !stores && order == Order::weak && static_cast<Eviction>(eviction) == Eviction::first;
   const std::string form =
-      format("{}.{}{}{}.u{}", order == Order::weak ? "" : format(".{}.{}", order_word(a.at(2)), scope_word(a.at(3))),
-             space_word(a.at(0)), policy_word(eviction), count > 1 ? format(".v{}", count) : "", values[0].bits());
+      format("{}.{}{}{}{}.u{}", order == Order::weak ? "" : format(".{}.{}", order_word(a.at(2)), scope_word(a.at(3))),
+             space_word(a.at(0)), skips_l1 ? ".L1::no_allocate" : "", policy_word(eviction),
+             count > 1 ? format(".v{}", count) : "", values[0].bits());
   const std::string list = count > 1 ? operand_list(stores ? 1 : 0, count) : format("${}", stores ? 1 : 0);
   made.ptx =
       with_policy(stores ? format("st{} [$0], {}", form, list) : format("ld{} {}, [${}]", form, list, count), eviction);

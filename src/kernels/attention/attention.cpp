@@ -23,10 +23,12 @@ void check_arguments(const Tensor& q, const Tensor& k, const Tensor& v) {
     refuse("the heads of q must be a multiple of those of k");
 }
 
-AttentionConfig choose_config(const AttentionForm& form, int64_t seq) {
+AttentionConfig choose_config(const AttentionForm& form, int64_t seq, int64_t kv_seq) {
   if (seq <= 64) return {.warpgroups = 1};
-  if (form.dim == 64) return {.warpgroups = 3};
-  return {.keys = form.causal ? 128 : 176};
+  if (form.dim == 64) return {.warpgroups = seq <= 128 ? 2 : 3, .stages = 3};
+  // A step of 144 keys is about 6% faster for each, unless the last step wastes that, or the mask's edge does.
+  if (form.causal || divide_up(kv_seq, 144) * 144 * 100 > divide_up(kv_seq, 128) * 128 * 106) return {};
+  return {.keys = 144, .cluster = divide_up(seq, 128) % 2 == 0 ? 2 : 1};
 }
 
 std::vector<Operation::TensorSpec> tensors(const Keys& keys) {
@@ -81,7 +83,8 @@ Call attention_call(const Target& target, const Tensor& q, const Tensor& k, cons
   require_hopper("attention", target);
   check_arguments(q, k, v);
   AttentionForm form{q.type, static_cast<int>(q.extents[3]), options.causal, options.lse.has_value()};
-  const AttentionConfig& config = form.config = options.config.value_or(choose_config(form, q.extents[1]));
+  const AttentionConfig& config = form.config =
+      options.config.value_or(choose_config(form, q.extents[1], k.extents[1]));
   if (config.warpgroups < 1 || config.warpgroups > 3 || config.keys < 16 || config.keys % 16 != 0 ||
       config.stages < 1 || (options.causal && config.cluster != 1)) {
     throw Error(
@@ -92,11 +95,13 @@ Call attention_call(const Target& target, const Tensor& q, const Tensor& k, cons
   if (!(scale >= 1e-20 && scale <= 1e6))
     throw Error("attention: the scale is " + std::to_string(scale) + ", but must be positive, from 1e-20 to 1e6");
 
-  Call call{.id = "attention",
-            .record = [form, target] { return record_attention(form, target); },
-            .arguments = {q, k, v, o}};
+  Call call{
+      .id = "attention",
+      .record = [form,
+                 target] { return record("attention", target, [&](Signature& sig) { attention_kernel(sig, form); }); },
+      .arguments = {q, k, v, o}};
   for (const int part : {int{q.type.code}, form.dim, int{form.causal}, int{form.with_lse}, config.warpgroups,
-                         config.keys, config.cluster, config.stages, config.flags}) {
+                         config.keys, config.cluster, config.stages}) {
     call.id += " " + std::to_string(part);
   }
   if (options.lse) call.arguments.emplace_back(*options.lse);

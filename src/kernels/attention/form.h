@@ -1,5 +1,6 @@
 #pragma once
 
+#include "heddle/dsl/record.h"
 #include "heddle/kernels/attention.h"
 
 namespace heddle::kernels {
@@ -13,6 +14,6 @@ struct AttentionForm {
 };
 
 /// Its parameters: q, k, v, o, [lse], and the scale times log2(e).
-Kernel record_attention(const AttentionForm& form, const Target& target);
+void attention_kernel(Signature& sig, const AttentionForm& form);
 
 }  // namespace heddle::kernels

@@ -18,10 +18,12 @@ struct Work {
 };
 
 /// Folds each thread's columns into eight, with no shuffle.
-Fragment fold_columns(const Fragment& wide, Fragment total, Value (*function)(const Operand&, const Operand&)) {
+Fragment fold_columns(const Fragment& wide, Fragment total, const Fold& function) {
   for (int64_t part = 0; part < wide.shape()[1] / 8; ++part) total = map(total, wide(all, chunk(part, 8)), function);
   return total;
 }
+
+}  // namespace
 
 void attention_kernel(Signature& sig, const AttentionForm& form) {
   const AttentionConfig& config = form.config;
@@ -51,12 +53,22 @@ void attention_kernel(Signature& sig, const AttentionForm& form) {
     return {number < total, image, head - image * heads, first_row, ceil_div(max(seen, 1), keys)};
   };
 
+  const auto each_tile = [&](const std::function<void(const Work& tile, const Work& next)>& body) {
+    Var turn(0);
+    while_([&] { return work(turn).exists; },
+           [&] {
+             body(work(turn), work(turn + 1));
+             turn += 1;
+           });
+  };
+
   const View ks = shared("k", form.type, {config.stages, keys, dim}, swizzle(128));
   const View vs = shared("v", form.type, {config.stages, keys, dim}, swizzle(128));
   const int64_t q_bytes = int64_t{2} * rows * dim, room = shared_bytes_left() - 1024 - q_bytes;
   TileStoreOptions staging{.warpgroups = groups, .buffers = dim / 64};
   if (TileStore::shared_bytes(staging) > room) staging.buffers = 1;
-  const bool q_in_registers = (config.flags & 4) != 0;
+  // Queries in registers spare shared memory a fifth of its reads, where there are registers to spare.
+  const bool q_in_registers = groups < 3 && keys <= 144;
   const View qs =
       shared("q", form.type, {!q_in_registers && room >= TileStore::shared_bytes(staging) + q_bytes ? 2 : 1, rows, dim},
              swizzle(128));
@@ -72,22 +84,16 @@ void attention_kernel(Signature& sig, const AttentionForm& form) {
     // Each ring has a warp of its own, so that none waits behind another.
     const auto feed = [&](const Pipeline& ring, const View& from, const View& to) {
       Slot slot = ring.producer();
-      Var turn(0);
-      while_([&] { return work(turn).exists; },
-             [&] {
-               const Work tile = work(turn);
-               const bool is_q = &from == &q;
-               const Value head =
-                   is_q ? tile.head : (tile.head.to(u32) / from_host(heads / max(kv_heads, 1)).to(u32)).to(i32);
-               for_(is_q ? constant(i32, 1) : tile.steps, [&](Value step) {
-                 slot.acquire();
-                 slot.load(
-                     from(tile.batch, is_q ? range(tile.first_row, rows) : chunk(tile.steps - 1 - step, keys), head),
-                     to);
-                 ++slot;
-               });
-               turn += 1;
-             });
+      each_tile([&](const Work& tile, const Work&) {
+        const bool is_q = &from == &q;
+        const Value head = is_q ? tile.head : (tile.head.to(u32) / from_host(heads / max(kv_heads, 1)).to(u32)).to(i32);
+        for_(is_q ? constant(i32, 1) : tile.steps, [&](Value step) {
+          slot.acquire();
+          slot.load(from(tile.batch, is_q ? range(tile.first_row, rows) : chunk(tile.steps - 1 - step, keys), head),
+                    to);
+          ++slot;
+        });
+      });
     };
     if_(warp_in_role() == 0, [&] { feed(q_ring, q, qs); });
     if_(warp_in_role() == 1, [&] { feed(k_ring, k, ks); });
@@ -97,7 +103,7 @@ void attention_kernel(Signature& sig, const AttentionForm& form) {
   role("attend", {.warps = 4 * groups, .registers = groups == 3 ? 160 : 240}, [&](Value group) {
     Slot q_slot = q_ring.consumer(), k_slot = k_ring.consumer(), v_slot = v_ring.consumer();
     const NamedBarrier turns("turn", 2 * kWarpgroupThreads, groups);
-    const bool takes_turns = groups > 1 && (config.flags & 1) == 0;
+    const bool takes_turns = groups > 1;
     // The running maximum is finite, so that a row of masked scores gives 0 and not NaN.
     const Fragment lowest = full(Layout::row(64), -1e30F);
     Fragment scores = zeros(f32, {64, keys}), weights = zeros(form.type, {64, keys}), out = zeros(f32, {64, dim});
@@ -135,78 +141,60 @@ void attention_kernel(Signature& sig, const AttentionForm& form) {
         const Fragment limit = min(coordinates(Layout::row(64), 0) * int{form.causal} + visible, kv_seq - first_key);
         scores = select(coordinates(scores.layout(), 1) < limit, scores, -HUGE_VALF);
       });
-      const Fragment peak =
-          reduce(fold_columns(scores, broadcast(top, sums.layout()), max), 1, [](auto a, auto b) { return max(a, b); });
+      const Fragment peak = reduce(fold_columns(scores, broadcast(top, sums.layout()), fold::max), 1, fold::max);
       correction = approx::exp2((top - peak) * scale);
       top = peak;
       scores = approx::exp2(fma(scores, scale, top * -scale));
-      sums = fold_columns(scores, sums * correction, operator+);
+      sums = fold_columns(scores, sums * correction, fold::sum);
     };
     const auto finish_values = [&] {
       // ptxas would hoist the wait below above the softmax. This one returns at once, but is a loop that it cannot
       // pass.
-      if (config.flags & 8) v_slot.wait();
+      v_slot.wait();
       wgmma_wait(0, out);
       v_slot.release();
       ++v_slot;
     };
 
+    const auto overlapped_step = [&](const Value& first_row, const Value& first_key) {
+      start_scores();
+      start_values();
+      softmax(1, first_row, first_key);
+      finish_values();
+      weights = scores.to(form.type);
+    };
+
     wait_for_previous_kernel();
     if (takes_turns) if_(group == groups - 1, [&] { turns.arrive(0); });
-    Var turn(0);
     const Work first = work(0);
     take_queries();
     start_scores();
     softmax(0, first.first_row, (first.steps - 1) * keys);
     weights = scores.to(form.type);
-    while_([&] { return work(turn).exists; },
-           [&] {
-             const Work tile = work(turn);
-             for_(tile.steps - 1, [&](Value step) {
-               start_scores();
-               start_values();
-               softmax(1, tile.first_row, (tile.steps - 2 - step) * keys);
-               finish_values();
-               weights = scores.to(form.type);
-               if (config.flags & 2) {
-                 const std::vector<Value> factors = correction.values();
-                 if_(ballot((factors[0] != 1) | (factors[1] != 1)) != 0, [&] { out = out * correction; });
-               } else {
-                 out = out * correction;
-               }
-             });
-             const Fragment sum = reduce(sums, 1, [](auto a, auto b) { return a + b; });
-             const Slice my_rows = range(tile.first_row + group * 64, 64);
-             if (form.with_lse) store(fma(top, scale, approx::log2(sum)) * kLn2, lse(tile.batch, tile.head, my_rows));
-             turn += 1;
-             const Work next = work(turn);
-             if_(
-                 next.exists,
-                 [&] {
-                   top = lowest;
-                   sums = zeros(f32, {64, 8});
-                   take_queries();
-                   start_scores();
-                   start_values();
-                   softmax(1, next.first_row, (next.steps - 1) * keys);
-                   finish_values();
-                   weights = scores.to(form.type);
-                 },
-                 [&] {
-                   start_values();
-                   finish_values();
-                 });
-             store_tile((out * select(sum > 0, approx::reciprocal(sum), 0)).to(form.type),
-                        o(tile.batch, my_rows, tile.head));
-             out = zeros(f32, {64, dim});
-           });
+    each_tile([&](const Work& tile, const Work& next) {
+      for_(tile.steps - 1, [&](Value step) {
+        overlapped_step(tile.first_row, (tile.steps - 2 - step) * keys);
+        // Once the maxima have settled, most steps leave them alone.
+        const std::vector<Value> factors = correction.values();
+        if_(any_lane((factors[0] != 1) | (factors[1] != 1)), [&] { out *= correction; });
+      });
+      const Fragment sum = reduce(sums, 1, fold::sum);
+      const Slice my_rows = range(tile.first_row + group * 64, 64);
+      if (form.with_lse) store(fma(top, scale, approx::log2(sum)) * kLn2, lse(tile.batch, tile.head, my_rows));
+      const Body into_next = [&] {
+        top = lowest;
+        sums = zeros(f32, {64, 8});
+        take_queries();
+        overlapped_step(next.first_row, (next.steps - 1) * keys);
+      };
+      if_(next.exists, into_next, [&] {
+        start_values();
+        finish_values();
+      });
+      store_tile((out * select(sum > 0, approx::reciprocal(sum), 0)).to(form.type), o(tile.batch, my_rows, tile.head));
+      out = zeros(f32, {64, dim});
+    });
   });
-}
-
-}  // namespace
-
-Kernel record_attention(const AttentionForm& form, const Target& target) {
-  return record("attention", target, [&](Signature& sig) { attention_kernel(sig, form); });
 }
 
 }  // namespace heddle::kernels

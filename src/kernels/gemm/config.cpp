@@ -8,9 +8,7 @@
 namespace heddle {
 namespace kernels {
 
-TileStoreOptions GemmForm::store_options() const {
-  return {.warpgroups = warpgroups(), .eviction = config.group / 100 & 1 ? Eviction::first : Eviction::normal};
-}
+TileStoreOptions GemmForm::store_options() const { return {.warpgroups = warpgroups()}; }
 
 int GemmForm::stages(const Target& target) const {
   constexpr int64_t kBarriersAndPadding = 1024, kMostStages = 16;

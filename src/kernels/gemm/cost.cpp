@@ -12,18 +12,18 @@ namespace heddle::kernels {
 namespace {
 
 // One step: the least that issuing it takes, and the latency that the stages must cover.
-constexpr double kIssue = 168, kLatency = 1270;
+constexpr double kIssue = 157, kLatency = 1250;
 // For each byte: landing in shared memory, leaving L2 (which all SMs share), and leaving memory.
-constexpr double kLand = 0.00233, kL2 = 8.97e-05, kDram = 0.000402;
+constexpr double kLand = 0.0011, kL2 = 9.6e-5, kDram = 4.3e-4;
 // How much slower a clipped row lands, and a row that straddles L2's lines is fetched.
-constexpr double kClip = 19.4, kMis = 2.23;
+constexpr double kClipped = 43, kStraddle = 2.07;
 // For each column of 64 sums: promoting it, with a second warpgroup to hide that, and without.
-constexpr double kPromote = 0.306, kLonePromote = 1.51;
+constexpr double kPromote = 0.42, kLonePromote = 1.69;
 // Storing a tile: for each element, and in all; joining a split; starting a cluster.
-constexpr double kStore = 0.0779, kStoreFixed = 211, kSplit = 3530, kCluster = 534;
+constexpr double kStore = 0.1, kStoreFixed = 605, kSplit = 3690, kCluster = 764;
 // A large GEMM runs at the card's power limit, so energy is time: for each cycle of MMA, and each byte of shared
 // memory, of L2 and of output.
-constexpr double kEMma = 0.631, kESmem = 0.00272, kEL2 = 0.000315, kEOut = 0.0172;
+constexpr double kMmaEnergy = 1.08, kSharedEnergy = 6.4e-5, kL2Energy = 7.6e-5, kOutputEnergy = 0.0135;
 
 /// The largest, and a little more where others come close: limits never overlap perfectly.
 double slowest(std::initializer_list<double> limits) {
@@ -55,18 +55,21 @@ double cycles(const GemmForm& form, const GemmSizes& sizes, const Target& target
   const double blocks = c.tile_m / 64.0;
   const double multiply = blocks * (std::max(2 * c.tile_n, 64 + c.tile_n) +
                                     (form.promotes ? c.tile_n * (lone ? kLonePromote : kPromote) : 0));
-  const double fetched = 128 * (left / c.cluster_n + right / c.cluster_m) * (std::fmod(row_bytes, 128) == 0 ? 1 : kMis);
-  const double landing = 128 * kLand * (c.tile_m + c.tile_n + kClip * (c.tile_m - left + c.tile_n - right));
+  const double fetched =
+      128 * (left / c.cluster_n + right / c.cluster_m) * (std::fmod(row_bytes, 128) == 0 ? 1 : kStraddle);
+  const double landing = 128 * kLand * (c.tile_m + c.tile_n + kClipped * (c.tile_m - left + c.tile_n - right));
   const double latency = kLatency * (cluster > c.splits ? 1.3 : 1) / (form.stages(target) - 1);
   const double sum = steps * slowest({multiply, kIssue, landing,
                                       fetched * std::min<double>(clusters, resident) * cluster * kL2, latency});
-  const double store = c.tile_m * c.tile_n * kStore * (lone ? 2 : 1) + kStoreFixed + (c.splits > 1 ? kSplit : 0);
+  const double store = c.tile_m * c.tile_n * kStore * (lone ? 2 : 1) * (form.activation == Activation::none ? 1 : 2) +
+                       kStoreFixed + (c.splits > 1 ? kSplit : 0);
   const double by_tiles = c.ping_pong ? waves * std::max(sum, (sum + store) / 2) + store : waves * (sum + store);
 
   const double by_memory = batch * ((rows + columns) * row_bytes + 2 * rows * columns) * kDram;
   const double shared_bytes = 128 * (blocks * (64 + c.tile_n) + c.tile_m + c.tile_n);
-  const double step_energy = left * right / 32 * kEMma + shared_bytes * kESmem + fetched * kEL2;
-  const double by_power = (clusters * cluster * steps * step_energy + batch * rows * columns * kEOut) / target.sm_count;
+  const double step_energy = left * right / 32 * kMmaEnergy + shared_bytes * kSharedEnergy + fetched * kL2Energy;
+  const double by_power =
+      (clusters * cluster * steps * step_energy + batch * rows * columns * kOutputEnergy) / target.sm_count;
   return slowest({by_tiles, by_memory, by_power}) + (cluster > 1 ? kCluster : 0);
 }
 

@@ -102,11 +102,9 @@ class GemmKernel {
     const Epilogue epilogue(sig, form, n);
     if (config_.swapped) std::swap(left_, right_);
 
-    const TileScheduler tiles({left_[0].size(1), right_[0].size(1)},
-                              {config_.tile_m, config_.tile_n / std::ssize(right_)},
-                              {.cluster = {config_.cluster_m, config_.cluster_n, config_.splits},
-                               .group = config_.group % 100,
-                               .layers = batch});
+    const TileScheduler tiles(
+        {left_[0].size(1), right_[0].size(1)}, {config_.tile_m, config_.tile_n / std::ssize(right_)},
+        {.cluster = {config_.cluster_m, config_.cluster_n, config_.splits}, .group = config_.group, .layers = batch});
     const Value all_steps = ceil_div(k, form.depth());
     const Value share = ceil_div(all_steps, config_.splits);
     first_step_ = cluster_rank(ClusterAxes::z) * share;
@@ -134,13 +132,7 @@ class GemmKernel {
   void load_tiles(const TileScheduler& tiles, const Pipeline& ring) const {
     Slot slot = ring.producer();
     const auto bring = [&](const View& from, const View& to) {
-      if (form_.loads_with_tma())
-        return slot.load(
-            from, to,
-            {.eviction = (config_.group / 100 & 2) && &to == &lefts_
-                             ? Eviction::last
-                             : ((config_.group / 100 & 4) && &to != &lefts_ ? Eviction::first : Eviction::normal),
-             .l2_promotion = config_.group / 100 & 8 ? 256 : (config_.group / 100 & 16 ? 0 : 128)});
+      if (form_.loads_with_tma()) return slot.load(from, to);
       // Neighbouring threads take neighbouring elements, and each has several loads in flight.
       const int64_t rows = std::gcd(from.shape()[0], 1024 / form_.depth());
       const Layout layout = Layout::strided({rows, form_.depth()}, 1);

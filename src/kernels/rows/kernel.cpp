@@ -19,6 +19,37 @@ Values to(DType type, const Values& values) {
   return converted;
 }
 
+constexpr int kLeastThreads = 128;
+
+/// The threads that an SM should hold. More keep more loads in flight, but each then has fewer registers.
+int resident_threads(const RowForm& form) {
+  if (form.alignment == RowAlignment::none || form.config.vectors > 4) return 512;
+  return form.alignment == RowAlignment::whole && form.config.steps > 1 ? 1280 : 1024;
+}
+
+/// `count` elements from any position, as a shift of the two aligned vectors around them, which must both exist.
+Values load_shifted(const View& vector, const Value& first, int count, const Value& when) {
+  const int per_word = count / 4;
+  const Values around = vector.unchecked().load_run({first & -count}, 2 * count, {.when = when});
+  Values words;
+  for (auto next = around.begin(); next != around.end(); next += per_word)
+    words.push_back(pack({next, next + per_word}));
+  for (int step = count / 2; step > 0; step /= 2) {
+    const size_t whole_words = step / per_word;
+    Values shifted;
+    for (size_t index = 0; index + std::max<size_t>(whole_words, 1) < words.size(); ++index) {
+      const Value moved = whole_words > 0 ? words[index + whole_words] : words[index] >> 16 | words[index + 1] << 16;
+      shifted.push_back(select((first & step) != 0, moved, words[index]));
+    }
+    words = std::move(shifted);
+  }
+  Values elements;
+  for (int index = 0; index < 4; ++index) {
+    for (const Value& element : unpack(words[index], vector.type)) elements.push_back(element);
+  }
+  return elements;
+}
+
 /// One thread's share of a row: some vectors of its body, and at most one of the elements at its ragged ends.
 class RowShare {
  public:
@@ -29,10 +60,9 @@ class RowShare {
         form_(form),
         config_(form.config),
         span_(config_.threads * config_.cluster) {
-    const int per_block = std::max(1, config_.block / config_.threads);
+    const int per_block = std::max(1, kLeastThreads / config_.threads);
     threads_ = per_block * config_.threads;
-    block(threads_,
-          {.per_sm = std::max(1, (form.alignment == RowAlignment::none ? 512 : config_.resident) / threads_)});
+    block(threads_, {.per_sm = std::max(1, resident_threads(form) / threads_)});
     cluster(config_.cluster);
     grid(ceil_div(rows, per_block) * config_.cluster);
     row = block_index() / config_.cluster * per_block + thread_index() / config_.threads;
@@ -47,16 +77,20 @@ class RowShare {
   /// Hands `take` this thread's elements as f32, a batch at a time; those that do not exist are `fill`.
   void read(const View& x, float fill, bool keeps, const std::function<void(const Values&)>& take) {
     const int width = form_.width();
-    if (form_.alignment == RowAlignment::ragged)
-      head_ = min(cols, (-x.address({row, 0}) & 15).to(i32) / form_.type.bytes());
-    length_ = form_.alignment == RowAlignment::ragged ? (cols - head_) / width * width : cols;
+    if (form_.alignment == RowAlignment::ragged) {
+      // With threads enough for the longer head, the body starts on a line of L2. It stops a vector early, so that
+      // `load_shifted` can serve any of its columns.
+      const int boundary = config_.threads >= 128 ? 128 : 16;
+      head_ = min(cols, (-x.address({row, 0}) & (boundary - 1)).to(i32) / form_.type.bytes());
+      length_ = max(cols / width - head_ / width - 1, 0) * width;
+    }
     if (keeps && config_.steps > 1)
       kept_ = shared("row", form_.type, {config_.steps, config_.vectors, threads_, width});
     if (form_.alignment == RowAlignment::ragged) edge_ = x.load({row, edge_column()}, {.fill = fill}).to(f32);
     const View body = body_of(x);
     each_step([&](const Value& step) {
       for (int vector = 0; vector < config_.vectors; ++vector)
-        held_.push_back(body.load_run({column(step, vector)}, width, {.fill = fill}));
+        held_.push_back(body.load_run({column(step, vector)}, width, {.fill = fill, .eviction = eviction}));
       Values batch;
       for (int vector = 0; vector < config_.vectors; ++vector) {
         if (kept_) kept_->store_run({step, vector, thread_index(), 0}, held_[vector]);
@@ -86,6 +120,8 @@ class RowShare {
   const Value rows, cols;
   /// This thread's row, and its place among the row's threads.
   Operand row = 0, position = 0;
+  /// For the row's loads.
+  Eviction eviction = Eviction::normal;
 
  private:
   void each_step(const std::function<void(Value)>& body) const {
@@ -106,7 +142,7 @@ class RowShare {
   const RowConfig& config_;
   int span_, threads_ = 0;
   std::optional<Reducer> reducer_;
-  /// The elements before the body, and in it.
+  /// In a ragged row, the elements before the body and in it.
   Operand head_ = 0, length_ = 0;
   std::vector<Values> held_;
   std::optional<View> kept_;
@@ -156,6 +192,8 @@ Kernel record_rmsnorm(const RowForm& form, const Target& target) {
     const View w = sig.input("w", form.weight_type, {share.cols}, {.alignment = form.aligned_weights ? 16 : 0});
     const View y = sig.output("y", form.type, {share.rows, share.cols}, share.layout());
     const Value eps = sig.scalar("eps", f32);
+    // Long rows would push the weights out of L1.
+    if (form.config.cluster > 1) share.eviction = Eviction::first;
     Var squares(0.0F);
     share.read(x, 0, true, [&](const Values& batch) {
       for (const Value& element : batch) squares = fma(element, element, squares);
@@ -165,11 +203,11 @@ Kernel record_rmsnorm(const RowForm& form, const Target& target) {
     const Value scale = approx::rsqrt(fma(total, approx::reciprocal(share.cols.to(f32)), eps));
     share.write(y, [&](const Values& elements, const Value& column) {
       const auto count = static_cast<int>(elements.size());
-      // A ragged row's vectors are wholly inside it or wholly outside, which the view of w cannot know.
+      const bool shifts =
+          form.alignment == RowAlignment::ragged && form.aligned_weights && w.type == x.type && count > 1;
       const Values weights =
-          to(f32, form.alignment == RowAlignment::ragged
-                      ? w.unchecked().load_run({column}, count, {.when = column <= share.cols - count})
-                      : w.load_run({column}, count));
+          to(f32, shifts ? load_shifted(w, column, count, (column & -count) <= share.cols - 2 * count)
+                         : w.load_run({column}, count));
       Values results;
       for (int index = 0; index < count; ++index) results.push_back(elements[index] * scale * weights[index]);
       return results;

@@ -29,12 +29,15 @@ RowAlignment alignment_of(const Tensor& x, const Tensor& y) {
              : RowAlignment::none;
 }
 
-RowConfig choose_config(const RowForm& form, int64_t vectors, const Target& target) {
+/// A row that is kept must fit its blocks. One that is not needs a cluster only if there are too few rows to go round.
+RowConfig choose_config(const RowForm& form, int64_t rows, int64_t vectors, bool keeps, const Target& target) {
   RowConfig config;
   const auto power_for = [](int64_t count) { return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(count))); };
   config.threads = std::clamp(power_for(divide_up(vectors, 4)),
                               form.alignment == RowAlignment::ragged ? kLeastRaggedThreads : 1, 256);
-  config.cluster = target.arch == Arch::sm_80 ? 1 : std::clamp(power_for(divide_up(vectors, 2048)), 1, 8);
+  config.cluster = std::clamp(power_for(divide_up(vectors, form.alignment == RowAlignment::whole ? 1024 : 2048)), 1, 8);
+  if (!keeps)
+    config.cluster = std::min(config.cluster, power_for(divide_up(8 * target.sm_count, std::max<int64_t>(rows, 1))));
   const int64_t each = std::max<int64_t>(1, divide_up(vectors, config.threads * config.cluster));
   config.steps = static_cast<int>(divide_up(each, 4));
   config.vectors = static_cast<int>(divide_up(each, config.steps));
@@ -56,7 +59,9 @@ Call make_call(const std::string& name, Recorder record, RowForm form, const Tar
   form.alignment = alignment_of(x, y);
   const int64_t vectors =
       form.alignment == RowAlignment::none ? divide_up(x.extents[1], form.width()) : x.extents[1] / form.width();
-  const RowConfig& c = form.config = options.config ? *options.config : choose_config(form, vectors, target);
+  const RowConfig& c = form.config =
+      options.config ? *options.config
+                     : choose_config(form, x.extents[0], vectors, record != record_cross_entropy, target);
   if (std::min({c.threads, c.cluster, c.steps, c.vectors}) < 1 ||
       1.0 * c.threads * c.cluster * c.steps * c.vectors < static_cast<double>(vectors) ||
       (form.alignment == RowAlignment::ragged && c.threads < kLeastRaggedThreads)) {
@@ -65,7 +70,7 @@ Call make_call(const std::string& name, Recorder record, RowForm form, const Tar
   }
   Call call{.id = name, .record = [=] { return record(form, target); }};
   for (const int part : {int{form.type.code}, int{form.weight_type.code}, static_cast<int>(form.alignment),
-                         int{form.aligned_weights}, c.threads, c.cluster, c.steps, c.vectors, c.block, c.resident}) {
+                         int{form.aligned_weights}, c.threads, c.cluster, c.steps, c.vectors}) {
     call.id += " " + std::to_string(part);
   }
   return call;
