@@ -51,6 +51,13 @@ GemmConfig choose_config(GemmForm form, const GemmSizes& sizes, const Target& ta
 
 /// Its parameters: a, b, [b_up], c, [a_scale, b_scale], [bias, [bias_up]], then the epilogue's inputs.
 Kernel record_gemm(const GemmForm& form, const Target& target);
+/// The same for sm_100a, for 16-bit operands. It ignores the config.
+Kernel record_blackwell_gemm(const GemmForm& form, const Target& target);
+
+/// The declaration of an operand [batch, rows, k].
+TensorOptions options_for(Storage storage);
+/// [stages, rows, depth], laid out as the operand is in global memory.
+View stage_buffer(const std::string& name, const GemmForm& form, Storage storage, int rows, int stages);
 
 /// What happens to a tile between its last MMA and its store.
 class Epilogue {

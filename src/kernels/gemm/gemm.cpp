@@ -87,7 +87,10 @@ GemmConfig remembered_config(const GemmForm& form, const std::string& id, const 
 }  // namespace
 
 Call gemm_call(const Target& target, const Tensor& a, const Tensor& b, const Tensor& c, const GemmOptions& options) {
-  require_hopper("gemm", target);
+  const bool on_blackwell = target.arch == Arch::sm_100a;
+  if (!on_blackwell) require_hopper("gemm", target);
+  if (on_blackwell && a.type == e4m3) throw Error("gemm has no form for e4m3 on sm_100a; it needs sm_90a");
+  if (on_blackwell && options.config) throw Error("gemm takes no config on sm_100a, where its tile is 256 x 256");
   GemmForm form{.input = a.type, .output = c.type, .activation = options.activation, .epilogue = options.epilogue};
   const GemmSizes sizes = checked_sizes(a, b, c, form.gated());
   form.scaling = scaling_of(options, a, b);
@@ -118,13 +121,15 @@ Call gemm_call(const Target& target, const Tensor& a, const Tensor& b, const Ten
   for (const Tensor& input : options.epilogue.inputs) add(input);
 
   const std::string id = identify(form);
-  form.config = options.config ? *options.config : remembered_config(form, id, sizes, target);
-  if (const char* problem = form.problem(target))
+  if (!on_blackwell) form.config = options.config ? *options.config : remembered_config(form, id, sizes, target);
+  if (const char* problem = on_blackwell ? nullptr : form.problem(target))
     throw ResourceError("gemm cannot use the config " + to_string(form.config) + ": " + problem);
   if (!form.epilogue.apply) call.id = id + " " + to_string(form.config);
   if (form.epilogue.apply && !form.epilogue.id.empty())
     call.id = id + " " + to_string(form.config) + " then " + form.epilogue.id;
-  call.record = [form = std::move(form), target] { return record_gemm(form, target); };
+  call.record = [form = std::move(form), target, on_blackwell] {
+    return on_blackwell ? record_blackwell_gemm(form, target) : record_gemm(form, target);
+  };
   return call;
 }
 

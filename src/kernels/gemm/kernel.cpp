@@ -7,20 +7,18 @@
 
 namespace heddle::kernels {
 
-namespace {
-
-constexpr int64_t kAny = TensorOptions::kAny;
-
 TensorOptions options_for(Storage storage) {
+  constexpr int64_t kAny = TensorOptions::kAny;
   if (storage == Storage::strided) return {.strides = {kAny, kAny, kAny}};
   return {.alignment = 16, .strides = storage == Storage::k_inner ? Index{kAny, kAny, 1} : Index{kAny, 1, kAny}};
 }
 
-/// [stages, rows, depth], laid out as the operand is in global memory.
 View stage_buffer(const std::string& name, const GemmForm& form, Storage storage, int rows, int stages) {
   if (storage != Storage::rows_inner) return shared(name, form.input, {stages, rows, form.depth()}, swizzle(128));
   return shared(name, form.input, {stages, form.depth(), rows}, swizzle(128)).transposed();
 }
+
+namespace {
 
 /// The same registers, seen as the transposed array.
 Fragment transposed(const Fragment& fragment) {
