@@ -59,8 +59,9 @@ TEST_CASE("attention needs each of its fences, waits, arrives and barriers") {
   };
   const std::vector<Excuse> excuses{
       kConsumersWait,
-      
-      {"mbarrier.arrive", {8}, "nothing waits for the last values' stage, outside a cluster"},
+
+      {"mbarrier.arrive", {7}, "nothing waits for the last values' stage, outside a cluster"},
+      {"mbarrier.wait", {7, 11, 13}, "they repeat a wait, only to hold ptxas back"},
       {"wgmma.fence", {2, 4}, "no thread touches the output between the scores' fence and this one"}};
   CHECK(check_call({queries, keys, keys, queries}, 1, make, excuses) > 30);
 }
