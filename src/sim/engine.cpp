@@ -48,7 +48,7 @@ struct Engine::Fibers {
     } catch (...) {
       engine.failure_ = std::current_exception();
     }
-    if (engine.failure_ || thread.state != Thread::State::running) engine.suspend();
+    if (engine.failure_ || thread.state != Thread::State::running) engine.suspend(thread);
   }
 
   static void instruction(Thread* thread, uint32_t op, const uint64_t* in, uint64_t* out) {
@@ -65,7 +65,7 @@ struct Engine::Fibers {
     guarded(*thread, [&](Engine& engine) { engine.execute(*thread, site); });
     if (Engine& engine = current(); engine.chance(4)) {
       engine.wake(*thread);
-      engine.suspend();
+      engine.suspend(*thread);
     }
   }
 
@@ -103,11 +103,11 @@ struct Engine::Fibers {
   static void start(context::transfer_t from) {
     static constexpr Hooks kHooks{instruction, variable, repeat, division_by_zero};
     auto* thread = static_cast<Thread*>(from.data);
-    current().scheduler_ = from.fctx;
+    current().save_left(from.fctx);
     const Run& run = *thread->block->run;
     run.code->host.entry(thread, &kHooks, run.parameters.data(), thread->block->rank << kRankShift | kSharedStart);
     thread->state = Thread::State::exited;
-    current().suspend();
+    current().suspend(*thread);
   }
 };
 
@@ -162,7 +162,7 @@ std::vector<Finding> Engine::run() {
 
 void Engine::schedule() {
   for (uint64_t turn = 1; first_unfinished_ < runs_.size(); ++turn) {
-    if (turn % 65536 == 0) show_progress();
+    if (turn % 256 == 0) show_progress();
     if (chance(64) && (complete_transfer(false) || start_cluster())) continue;
     if (!ready_.empty()) {
       resume_next();
@@ -181,17 +181,36 @@ void Engine::schedule() {
   }
 }
 
-void Engine::resume_next() {
+Thread& Engine::take_next() {
   if (options.seed != 0) std::swap(ready_.front(), ready_[random_() % ready_.size()]);
   Thread& thread = *ready_.front();
   ready_.pop_front();
   thread.state = Thread::State::running;
-  thread.fiber = context::jump_fcontext(thread.fiber, &thread).fctx;
-  if (failure_) std::rethrow_exception(failure_);
-  if (thread.state == Thread::State::exited) finish_thread(thread);
+  return thread;
 }
 
-void Engine::suspend() { scheduler_ = context::jump_fcontext(scheduler_, nullptr).fctx; }
+void Engine::resume_next() {
+  switch_fiber(nullptr, &take_next());
+  if (failure_) std::rethrow_exception(failure_);
+  if (left_->state == Thread::State::exited) finish_thread(*left_);
+}
+
+// Going straight to the next thread saves a switch, and that thread usually stands in the same calls, so the host
+// predicts its returns.
+void Engine::suspend(Thread& thread) {
+  const bool needs_scheduler = failure_ || options.seed != 0 || ready_.empty() || thread.state == Thread::State::exited;
+  Thread* next = needs_scheduler ? nullptr : &take_next();
+  if (next && !ready_.empty()) {
+    for (ptrdiff_t line = 0; line < 4; ++line)
+      __builtin_prefetch(static_cast<char*>(ready_.front()->fiber) + 64 * line);
+  }
+  if (next != &thread) switch_fiber(&thread, next);
+}
+
+void Engine::switch_fiber(Thread* from, Thread* next) {
+  left_ = from;
+  save_left(context::jump_fcontext(next ? next->fiber : scheduler_, next).fctx);
+}
 
 void Engine::wake(Thread& thread) {
   thread.state = Thread::State::ready;
@@ -294,6 +313,11 @@ void Engine::start_block(Block& block) {
   block.warpgroups.resize((threads + 127) / 128);
   for (Warpgroup& warpgroup : block.warpgroups) warpgroup.registers = program.entry_registers;
   block.shared.assign(detail::round_up(program.plan.shared_bytes, kCellBytes), kPoison);
+  if (!histories_.empty()) {
+    block.history = std::move(histories_.back());
+    histories_.pop_back();
+    for (Cell& cell : block.history) cell.clear();
+  }
   if (checks) block.history.resize(block.shared.size() / kCellBytes);
   block.stacks = take_stacks(threads * stack_bytes);
   for (size_t index = 0; index < threads; ++index) {
@@ -315,6 +339,7 @@ void Engine::finish_thread(Thread& thread) {
   if (--cluster->live_blocks > 0) return;
   if (suspicion_) report(*std::exchange(suspicion_, std::nullopt));
   ++block.run->finished;
+  for (Block& member : cluster->blocks) histories_.push_back(std::move(member.history));
   transfers_.remove_if([&](const Transfer& transfer) { return transfer.barrier->block->cluster == cluster; });
   clusters_.remove_if([&](const Cluster& other) { return &other == cluster; });
   while (first_unfinished_ < runs_.size() && runs_[first_unfinished_].finished == runs_[first_unfinished_].clusters)

@@ -115,7 +115,12 @@ class Engine {
   void start_block(Block& block);
   void finish_thread(Thread& thread);
   void execute(Thread& thread, const Site& site);
-  void suspend();
+  Thread& take_next();
+  void suspend(Thread& thread);
+  /// Runs the fiber of `next`, or the scheduler for null, until something comes back to the caller's, `from`.
+  void switch_fiber(Thread* from, Thread* next);
+  /// Called at the end of each switch, with where the fiber that left can be resumed.
+  void save_left(void* fiber) { (left_ ? left_->fiber : scheduler_) = fiber; }
   bool chance(unsigned one_in) { return options.seed != 0 && random_() % one_in == 0; }
   void show_progress();
   std::shared_ptr<char> take_stacks(size_t bytes);
@@ -128,7 +133,10 @@ class Engine {
   std::vector<Thread*> loopers_;
   std::list<Transfer> transfers_;
   std::vector<std::pair<size_t, std::shared_ptr<char>>> stacks_;
+  /// Those of blocks that have ended, for their memory.
+  std::vector<std::vector<Cell>> histories_;
   void* scheduler_ = nullptr;
+  Thread* left_ = nullptr;
   std::mt19937_64 random_;
 
   /// Since the last progress: how often the looping threads have all run, and how many passes they have made.

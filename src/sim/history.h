@@ -68,6 +68,16 @@ class Cell {
     others_.push_back(touch);
   }
 
+  /// Forgets everything, and keeps its memory.
+  void clear() {
+    writes_.clear();
+    others_.clear();
+    written_ = plain_reads_ = atomic_writes_ = atomic_scopes_ = 0;
+  }
+
+  /// Starts to fetch the part of it that lies elsewhere.
+  void prefetch() const { __builtin_prefetch(others_.data()); }
+
   /// The bytes that have ever been written.
   uint16_t written() const { return written_; }
 

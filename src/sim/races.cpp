@@ -260,8 +260,17 @@ class Checker {
   if (!engine.checks || offsets.empty()) return;
   Checker checker(engine, threads, touch, nullptr);
   if (is_visit(touch, &block, threads[0])) checker.visit_remote({&block.shared[offsets[0]], &block});
-  for (const uint32_t offset : offsets)
-    checker.enter(block.history[offset / kCellBytes], 0xffff, {&block.shared[offset], &block}, nullptr);
+  // A block's history is larger than the host's nearest caches.
+  constexpr size_t kAhead = 6;
+  const auto cell = [&](size_t index) {
+    return &block.history[offsets[std::min(index, offsets.size() - 1)] / kCellBytes];
+  };
+  for (size_t index = 0; index < offsets.size(); ++index) {
+    __builtin_prefetch(cell(index + 2 * kAhead));
+    __builtin_prefetch(reinterpret_cast<const char*>(cell(index + 2 * kAhead) + 1) - 1);
+    cell(index + kAhead)->prefetch();
+    checker.enter(*cell(index), 0xffff, {&block.shared[offsets[index]], &block}, nullptr);
+  }
 }
 
 }  // namespace heddle::sim

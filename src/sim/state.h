@@ -169,6 +169,8 @@ struct MBarrier {
   /// Its place in the clocks.
   uint16_t number = 0;
   Deed initialised;
+  /// The last clock found to know that; the next thread's is usually the same.
+  std::optional<Clock> last_user;
   int64_t arrivals = 0, pending = 0;
   /// In this phase: bytes expected, those that copies have set out to deliver, and those that have landed.
   int64_t expected_bytes = 0, issued_bytes = 0, landed_bytes = 0;
@@ -219,6 +221,7 @@ struct Block {
   std::vector<Cell> history;
   std::shared_ptr<TensorMemory> tensor_memory;
   std::map<uint32_t, MBarrier> mbarriers;
+  MBarrier* last_mbarrier = nullptr;
   uint16_t mbarriers_made = 0;
   std::array<CountingBarrier, Target::kNamedBarriers> named_barriers;
   /// What release writes to each shared address have published.

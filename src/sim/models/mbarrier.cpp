@@ -170,14 +170,23 @@ bool test(Step& step, MBarrier& barrier) {
 
 MBarrier& find_barrier(Engine& engine, const Thread& thread, Space space, uint64_t address, int buffer) {
   const Place place = locate(engine, thread, {space, address, 8, 8, buffer});
-  const auto found = place.block->mbarriers.find(place.offset());
-  const bool exists = found != place.block->mbarriers.end();
+  MBarrier*& barrier = place.block->last_mbarrier;
+  if (!barrier || barrier->offset != place.offset()) {
+    const auto found = place.block->mbarriers.find(place.offset());
+    barrier = found == place.block->mbarriers.end() ? nullptr : &found->second;
+  }
+  const bool exists = barrier != nullptr;
   if (exists) {
-    const Stamp& made = found->second.initialised.stamp;
-    if (!engine.checks || thread.knows(made.on(Track::fenced_init)) || thread.knows(made)) return found->second;
+    if (!engine.checks || barrier->last_user == thread.clock) return *barrier;
+    const Stamp& made = barrier->initialised.stamp;
+    if (thread.clock.reached(made) || thread.clock.reached(made.on(Track::fenced_init))) {
+      barrier->last_user = thread.clock;
+      return *barrier;
+    }
+    if (thread.knows(made)) return *barrier;
   }
   const std::string name = name_of(*thread.block->run, place, buffer);
-  const Deed made = exists ? found->second.initialised : Deed{.op = kKernelEnd, .block = place.block->id};
+  const Deed made = exists ? barrier->initialised : Deed{.op = kKernelEnd, .block = place.block->id};
   engine.abort(
       {.kind = Kind::barrier_misuse,
        .object = name,
