@@ -8,6 +8,7 @@ namespace heddle {
 using namespace detail;
 
 void Executable::launch(const Launch& options, std::span<const Argument> arguments) const {
+  if (module_->launch_again(options, arguments)) return;
   Binding binding(module_->name, module_->plan, module_->capacity, options.max_sms, arguments);
   if (binding.empty_grid()) return;
   if (options.scratch && options.scratch_bytes < binding.scratch_bytes()) {

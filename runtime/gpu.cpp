@@ -206,9 +206,9 @@ Device open_gpu(int ordinal) {
   CUdevice current = -1;
   CUcontext context = nullptr;
   check(api.cuDeviceGet(&device, ordinal), "opening the GPU");
-  if (api.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device) {
-    check(api.cuCtxGetCurrent(&context), "reading the current context");
-  } else {
+  check(api.cuCtxGetCurrent(&context), "reading the current context");
+  if (context) check(api.cuCtxGetDevice(&current), "reading the current context's GPU");
+  if (current != device) {
     // Never released: others in the process may come to rely on the primary context.
     check(api.cuDevicePrimaryCtxRetain(&context, device), "creating a context");
   }

@@ -7,6 +7,7 @@
 
 #include "runtime/code_refused.h"
 #include "runtime/gpu.h"
+#include "runtime/launch_memo.h"
 #include "runtime/serial.h"
 #include "runtime/support.h"
 #include "runtime/watchdog.h"
@@ -33,9 +34,20 @@ CUtensorMapDataType map_type(DType type) {
 /// The driver numbers its swizzles 1, 2, 3 from 32 bytes, and its L2 promotions from 64; 0 is none.
 int size_code(int bytes, int first) { return std::bit_width(static_cast<unsigned>(bytes / first)); }
 
+/// All that the driver takes for one launch.
+struct Ready {
+  std::array<uint32_t, 3> grid{};
+  std::vector<CUtensorMap> maps;
+  std::vector<int64_t> values;
+};
+
 class GpuModule final : public Module, public std::enable_shared_from_this<GpuModule> {
  public:
-  GpuModule(std::shared_ptr<Gpu> gpu, const Artifact& artifact) : gpu_(std::move(gpu)), api_(gpu_->api) {
+  GpuModule(std::shared_ptr<Gpu> gpu, const Artifact& artifact)
+      : gpu_(std::move(gpu)),
+        api_(gpu_->api),
+        memo_(artifact.plan, {.maps = std::vector<CUtensorMap>(artifact.plan.tensor_maps.size()),
+                              .values = std::vector<int64_t>(artifact.plan.kernel_parameters.size())}) {
     name = artifact.name;
     plan = artifact.plan;
     report = artifact.report;
@@ -65,12 +77,18 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
     return records_ ? describe_timeouts(name, watchdog_ms_, watches_, {records_, watches_.size() + 1}) : "";
   }
 
+  bool launch_again(const Launch& options, std::span<const Argument> arguments) const override {
+    return !options.scratch && memo_.find(options.max_sms, arguments, [&](Ready& ready) {
+      const InContext scope(gpu_->context);
+      queue(options.stream.handle(), ready.grid, ready.maps.data(), ready.values.data());
+    });
+  }
+
   void launch(const Launch& options, Binding& binding) const override {
     const InContext scope(gpu_->context);
-    if (gpu_->is_capturing()) gpu_->keep_for_capture(shared_from_this());
     CUstream stream = options.stream.handle();
     const int64_t scratch_bytes = binding.scratch_bytes();
-    if (scratch_bytes == 0) return launch_bound(stream, binding);
+    if (scratch_bytes == 0) return launch_bound(options, binding);
 
     auto scratch = reinterpret_cast<CUdeviceptr>(options.scratch);
     if (!options.scratch)
@@ -81,7 +99,7 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
     if (const int64_t zeroed = binding.zeroed_scratch_bytes()) {
       check(api_.cuMemsetD8Async(scratch, 0, zeroed, stream), "zeroing scratch");
     }
-    launch_bound(stream, binding);
+    launch_bound(options, binding);
   }
 
  private:
@@ -175,21 +193,34 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
           "encoding a tensor map");
   }
 
-  void launch_bound(CUstream stream, Binding& binding) const {
+  void launch_bound(const Launch& options, Binding& binding) const {
     std::array<CUtensorMap, Plan::kMaxTensorMaps> maps;
+    std::array<int64_t, Plan::kMaxKernelParameters> values;
+    for (size_t index = 0; index < plan.tensor_maps.size(); ++index)
+      encode_map(maps[index], plan.tensor_maps[index], binding.tensor_map(plan.tensor_maps[index]));
+    std::ranges::transform(plan.kernel_parameters, values.begin(), [&](Plan::Ref ref) { return binding[ref]; });
+    queue(options.stream.handle(), binding.grid(), maps.data(), values.data());
+    // Scratch has a new address each time.
+    if (binding.scratch_bytes() != 0 || options.scratch) return;
+    memo_.store(options.max_sms, binding.arguments(), [&](Ready& ready) {
+      ready.grid = binding.grid();
+      std::copy_n(maps.begin(), ready.maps.size(), ready.maps.begin());
+      std::copy_n(values.begin(), ready.values.size(), ready.values.begin());
+    });
+  }
+
+  /// The driver takes the low bytes of each value.
+  void queue(CUstream stream, const std::array<uint32_t, 3>& grid, CUtensorMap* maps, int64_t* values) const {
+    if (gpu_->is_capturing()) gpu_->keep_for_capture(shared_from_this());
     std::array<void*, Plan::kMaxTensorMaps + Plan::kMaxKernelParameters + 1> parameters;
     size_t count = 0;
-    for (const Plan::TensorMap& map : plan.tensor_maps) {
-      encode_map(maps[count], map, binding.tensor_map(map));
-      parameters[count] = &maps[count];
-      ++count;
-    }
-    for (const Plan::Ref ref : plan.kernel_parameters) parameters[count++] = binding.address_of(ref);
+    for (size_t index = 0; index < plan.tensor_maps.size(); ++index) parameters[count++] = &maps[index];
+    for (size_t index = 0; index < plan.kernel_parameters.size(); ++index) parameters[count++] = &values[index];
     // The driver reads no more parameters than the kernel has.
     WatchRecord* records = records_;
     parameters[count] = static_cast<void*>(&records);
 
-    CUlaunchConfig launch = config(binding.grid(), stream);
+    CUlaunchConfig launch = config(grid, stream);
     CUlaunchAttribute early{};
     if (plan.dependent_launch) {
       early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -204,6 +235,7 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
 
   std::shared_ptr<Gpu> gpu_;
   const Driver& api_;
+  mutable LaunchMemo<Ready> memo_;
   std::shared_ptr<CUmod_st> module_;
   CUfunction function_ = nullptr;
   CUdeviceptr nothing_ = 0;

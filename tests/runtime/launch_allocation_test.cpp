@@ -58,9 +58,10 @@ TEST_CASE("a launch allocates nothing") {
   const Buffer c = poisoned(bf16, {128, 128});
   const Stream stream = device().create_stream();
   run(stream, a, a, c);
+  const std::array<Argument, 3> arguments{a, a, c};
 
   const int64_t before = allocations;
-  for (int repeat = 0; repeat < 100; ++repeat) run(stream, a, a, c);
+  for (int repeat = 0; repeat < 100; ++repeat) run.launch({.stream = stream, .max_sms = repeat % 50 + 2}, arguments);
   const int64_t during = allocations - before;
   CHECK(during == 0);
   // The count does see into the library.

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdio>
 #include <vector>
@@ -19,7 +20,7 @@ namespace hd = heddle;
 
 /// A batch stays well within the driver's queue, so that the host never waits for the GPU.
 constexpr int kBatch = 200, kRounds = 301;
-constexpr int64_t kExtent = 128;
+constexpr int64_t kExtent = 128, kAddresses = 4096;
 
 #define HEDDLE_QUOTE(name) #name
 #define HEDDLE_DRIVER(name) \
@@ -87,16 +88,28 @@ void measure(const char* path) {
   const auto launch_kernel = HEDDLE_DRIVER(cuLaunchKernelEx);
   const auto raw = [&] { check(launch_kernel(&config, ready.func, ready.kernelParams, nullptr)); };
 
-  std::vector<double> our_times;
-  std::vector<double> raw_times;
-  for (int round = 0; round < kRounds; ++round) {
-    if (round % 2 == 0) our_times.push_back(microseconds_each(device, ours));
-    raw_times.push_back(microseconds_each(device, raw));
-    if (round % 2 == 1) our_times.push_back(microseconds_each(device, ours));
+  // More addresses than a kernel remembers launches, so that each launch checks and encodes afresh.
+  const hd::Buffer wide = device.allocate(buffers[0].type, {kExtent + kAddresses, kExtent});
+  wide.fill_bytes(0);
+  hd::Tensor moving = wide.slice(0, 0, kExtent);
+  int64_t turn = 0;
+  const auto fresh = [&] {
+    moving.data = static_cast<char*>(wide.data) + ++turn % kAddresses * kExtent * wide.type.bytes();
+    run(stream, moving, buffers[1], buffers[2]);
+  };
+
+  std::array<std::vector<double>, 3> times;
+  for (int step = 0; step < kRounds * 3; ++step) {
+    const int which = (step + step / 3) % 3;
+    if (which == 0) times[0].push_back(microseconds_each(device, raw));
+    if (which == 1) times[1].push_back(microseconds_each(device, ours));
+    if (which == 2) times[2].push_back(microseconds_each(device, fresh));
   }
-  std::printf("%s, %s with %zu tensor maps: heddle %.3f us, raw %.3f us, ratio %.3f\n", device.name().c_str(),
-              run.name().c_str(), run.plan().tensor_maps.size(), median(our_times), median(raw_times),
-              median(our_times) / median(raw_times));
+  std::printf("%s, %s with %zu tensor maps\n", device.name().c_str(), run.name().c_str(),
+              run.plan().tensor_maps.size());
+  const std::array names{"raw cuLaunchKernelEx", "the same arguments", "a new address each time"};
+  for (size_t which = 0; which < times.size(); ++which)
+    std::printf("%-24s %.3f us  %.3f\n", names[which], median(times[which]), median(times[which]) / median(times[0]));
 }
 
 }  // namespace

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <span>
+#include <vector>
+
+#include "heddle/runtime/executable.h"
+
+namespace heddle::detail {
+
+/// What recent launches of one kernel worked out, under all that they worked it out from. A program mostly launches
+/// on the same few buffers, and then need not check arguments or encode tensor maps again. Only the constructor
+/// allocates, and no thread waits: one that finds a slot in use does without it.
+template <class Ready>
+class LaunchMemo {
+ public:
+  LaunchMemo(const Plan& plan, const Ready& blank) {
+    size_t words = 1;
+    for (const Plan::Parameter& parameter : plan.parameters) words += 2 + 2 * parameter.extents.size();
+    for (Slot& slot : slots_) {
+      slot.key.reserve(words);
+      slot.ready = blank;
+    }
+  }
+
+  /// Calls `use(ready)` and returns true if these very arguments were stored.
+  template <class Use>
+  bool find(int max_sms, std::span<const Argument> arguments, const Use& use) {
+    const Key key(max_sms, arguments);
+    const Hold hold(slots_, key);
+    if (!hold.slot || !std::ranges::equal(hold.slot->key, key.words())) return false;
+    use(hold.slot->ready);
+    return true;
+  }
+
+  /// `fill(ready)` overwrites an older launch, and must not throw. The arguments have passed the plan's checks.
+  template <class Fill>
+  void store(int max_sms, std::span<const Argument> arguments, const Fill& fill) {
+    const Key key(max_sms, arguments);
+    const Hold hold(slots_, key);
+    if (!hold.slot) return;
+    hold.slot->key.assign(key.words().begin(), key.words().end());
+    fill(hold.slot->ready);
+  }
+
+ private:
+  static constexpr int kSlotBits = 6;
+
+  struct Slot {
+    std::atomic_flag busy;
+    std::vector<uint64_t> key;
+    Ready ready;
+  };
+  using Slots = std::array<Slot, size_t{1} << kSlotBits>;
+
+  /// Empty for arguments that are too many or malformed.
+  class Key {
+   public:
+    Key(int max_sms, std::span<const Argument> arguments) {
+      uint64_t* next = words_.data();
+      *next++ = max_sms;
+      for (const Argument& argument : arguments) {
+        const Tensor* tensor = argument.kind == Argument::Kind::tensor ? argument.tensor : nullptr;
+        const int rank = tensor ? tensor->rank : 0;
+        if (rank < 0 || rank > Tensor::kMaxRank || words_.data() + words_.size() - next < 2 + 2 * rank) return;
+        if (tensor) {
+          *next++ = uint64_t{static_cast<uint32_t>(tensor->device)} << 32 | rank << 16 | tensor->type.code << 8;
+          *next++ = reinterpret_cast<uintptr_t>(tensor->data);
+          for (int dim = 0; dim < rank; ++dim) {
+            *next++ = tensor->extents[dim];
+            *next++ = tensor->strides[dim];
+          }
+        } else {
+          *next++ = static_cast<uint64_t>(argument.kind);
+          *next++ = argument.kind == Argument::Kind::real ? std::bit_cast<int64_t>(argument.real) : argument.integer;
+        }
+      }
+      count_ = next - words_.data();
+    }
+
+    std::span<const uint64_t> words() const { return {words_.data(), count_}; }
+    size_t slot() const {
+      uint64_t mixed = 0;
+      for (const uint64_t word : words()) mixed = std::rotl(mixed, 7) + word;
+      return (mixed ^ mixed >> 29) * 0x9e3779b97f4a7c15 >> (64 - kSlotBits);
+    }
+
+   private:
+    std::array<uint64_t, 192> words_;
+    size_t count_ = 0;
+  };
+
+  struct Hold {
+    Hold(Slots& slots, const Key& key) : slot(&slots[key.slot()]) {
+      if (key.words().empty() || slot->busy.test_and_set(std::memory_order_acquire)) slot = nullptr;
+    }
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold() {
+      if (slot) slot->busy.clear(std::memory_order_release);
+    }
+    Slot* slot;
+  };
+
+  Slots slots_;
+};
+
+}  // namespace heddle::detail
