@@ -20,15 +20,6 @@ View stage_buffer(const std::string& name, const GemmForm& form, Storage storage
 
 namespace {
 
-/// The same registers, seen as the transposed array.
-Fragment transposed(const Fragment& fragment) {
-  std::array digits{fragment.layout().thread_digits(), fragment.layout().slot_digits()};
-  for (std::vector<Layout::Digit>& list : digits) {
-    for (Layout::Digit& digit : list) digit.dim = 1 - digit.dim;
-  }
-  return {Layout({fragment.shape()[1], fragment.shape()[0]}, digits[0], digits[1]), fragment.values()};
-}
-
 /// Adds the sums of the blocks along the cluster's z into the first of them, in order, through its shared memory.
 class SplitSums {
  public:
@@ -186,7 +177,7 @@ class GemmKernel {
           const Slice rows = config_.swapped ? tile.cols : tile.rows(blocks[block]);
           const Slice cols = config_.swapped ? tile.rows(blocks[block]) : tile.cols;
           const Fragment result =
-              epilogue(config_.swapped ? transposed(sums[block]) : sums[block], tile.layer, rows, cols)
+              epilogue(config_.swapped ? sums[block].transposed() : sums[block], tile.layer, rows, cols)
                   .to(form_.output);
           store_ ? (*store_)(result, c_(tile.layer, rows, cols)) : store(result, c_(tile.layer, rows, cols));
         }
