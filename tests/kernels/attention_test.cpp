@@ -57,7 +57,9 @@ void check_attention(const Case& c) {
   const Call call = attention_call(device().target(), inputs[0], inputs[1], inputs[2], o,
                                    {.causal = c.causal, .lse = lse, .config = c.config});
   const Kernel recorded = call.record();
-  CHECK(compile(recorded).report.warnings == std::vector<std::string>());
+  const std::vector<std::string> warnings = compile(recorded).report.warnings;
+  CAPTURE(warnings);
+  CHECK(warnings.empty());
   launch(recorded, call.launch_arguments(), {.max_sms = 2});
 
   const auto [exact, exact_lse] = host_attention(c, q, k, v);

@@ -22,7 +22,9 @@ struct Product {
     const Buffer c = poisoned(output, {m, options.activation == Activation::swiglu ? n / 2 : n});
     const Call call = gemm_call(device().target(), left, right, c, options);
     const Kernel recorded = call.record();
-    CHECK(compile(recorded).report.warnings == std::vector<std::string>());
+    const std::vector<std::string> warnings = compile(recorded).report.warnings;
+    CAPTURE(warnings);
+    CHECK(warnings.empty());
     launch(recorded, call.launch_arguments(), {.max_sms = 2});
     return c.read();
   }

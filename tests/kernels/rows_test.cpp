@@ -14,7 +14,9 @@ double tolerance(DType type) { return type == bf16 ? 3e-3 : (type == f16 ? 1e-3 
 
 void run_cleanly(const Call& call) {
   const Kernel recorded = call.record();
-  CHECK(compile(recorded).report.warnings == std::vector<std::string>());
+  const std::vector<std::string> warnings = compile(recorded).report.warnings;
+  CAPTURE(warnings);
+  CHECK(warnings.empty());
   launch(recorded, call.launch_arguments());
 }
 
