@@ -19,7 +19,9 @@ function(heddle_library name alias)
   set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} INSTALL_RPATH $ORIGIN
                                            LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   # A project that fetches Heddle and names no build type still gets a fast compiler and fast launches.
-  target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O2>)
+  if(NOT HEDDLE_QUICK_BUILD)
+    target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O2>)
+  endif()
   target_compile_features(${name} PUBLIC cxx_std_20)
   target_compile_options(${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
