@@ -1,5 +1,7 @@
 // The simulator's scheduling, streams and options.
 
+#include <cmath>
+#include <map>
 #include <set>
 
 #include "src/ir/instruction.h"
@@ -45,7 +47,7 @@ Executable add_one(const Device& gpu) {
 
 TEST_CASE("every family of the instruction table has a model") {
   CHECK(ir::families().size() > 40);
-  CHECK(sim::families_without_models() == std::vector<std::string>());
+  for (const std::string& family : sim::families_without_models()) FAIL_CHECK(family << " has no model");
 }
 
 TEST_CASE("blocks that wait for each other go on, as long as the device holds them all") {

@@ -35,7 +35,7 @@ std::string simulate(const Kernel& kernel, const Launcher& launcher) {
 
 int check_mutants(const Kernel& kernel, const Launcher& launcher, const std::vector<Excuse>& excuses, SourceLine at) {
   INFO(to_string(at));
-  REQUIRE(simulate(kernel, launcher) == std::string());
+  if (const std::string found = simulate(kernel, launcher); !found.empty()) FAIL(found);
   std::map<std::pair<std::string, int>, std::string> reasons;
   for (const Excuse& excuse : excuses) {
     REQUIRE(!excuse.reason.empty());
