@@ -127,8 +127,8 @@ Engine::Engine(const SimulatorOptions& options, std::vector<Run> runs, const All
     const uint64_t count = uint64_t{run.grid[0]} * run.grid[1] * run.grid[2];
     run.first_block = static_cast<uint32_t>(blocks);
     run.clusters = static_cast<uint32_t>(count / run.program().plan.cluster_size());
-    if ((blocks += count) > UINT32_MAX)
-      detail::fail("{} blocks are queued, which is more than the simulator can run", blocks);
+    blocks += count;
+    if (blocks > UINT32_MAX) detail::fail("{} blocks are queued, which is more than the simulator can run", blocks);
     if (run.code->has_raw_accesses) written.emplace_back(0, UINT64_MAX);
     for (const Range& range : run.ranges) {
       if (range.writable) written.emplace_back(range.begin, range.end);
