@@ -96,11 +96,17 @@ int run_command(const Request& request) {
   }
   try {
     device.synchronize();
+  } catch (const FindingsError& error) {
+    outcome.findings = error.findings();
+  } catch (const Error& fault) {
+    // The kernel failed on the GPU, which is no fault of the command line.
+    std::fputs(detail::format("heddle: {}\n", fault.what()).c_str(), stderr);
+    return kWrong;
+  }
+  if (outcome.findings.empty()) {
     const HostTensors outputs = problem.download(resident);
     outcome.verdict = problem.check(outputs);
     if (!request.output.empty()) write_file(request.output, to_safetensors(outputs));
-  } catch (const FindingsError& error) {
-    outcome.findings = error.findings();
   }
   outcome.banks = simulator.bank_conflicts();
   const bool traces = !request.trace.empty() && outcome.verdict && outcome.verdict->passed;
