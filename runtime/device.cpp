@@ -17,7 +17,7 @@ Backend& owner_of(const std::shared_ptr<Backend>& backend) {
   return *backend;
 }
 
-const Handle& made(const Handle& handle, const char* what, const char* maker) {
+Handle made(const Handle& handle, const char* what, const char* maker) {
   if (!handle) fail("this {} is empty; make it with Device::{}", what, maker);
   return handle;
 }
