@@ -1,6 +1,7 @@
 #include "tools/heddle/host_tensor.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <random>
 
@@ -12,6 +13,9 @@ HostTensor::HostTensor(DType type, Shape shape)
     : type(type), shape(std::move(shape)), bytes(detail::divide_up(size() * type.bits(), 8)) {}
 
 double HostTensor::operator[](int64_t index) const {
+  // References spend their time here, and mostly on this type.
+  if (type == bf16)
+    return std::bit_cast<float>(uint32_t{bytes[2 * index]} << 16 | uint32_t{bytes[2 * index + 1]} << 24);
   const int width = type.bits();
   uint64_t bits = 0;
   std::memcpy(&bits, &bytes[index * width / 8], (width + 7) / 8);
