@@ -53,9 +53,11 @@ class Module {
   virtual ~Module() = default;
 
   /// Queues the kernel. `binding` has passed its checks, has a grid that is not empty, and lacks only scratch.
-  virtual void launch(const Launch& options, Binding& binding) const = 0;
+  virtual void launch(const LaunchOptions& options, Binding& binding) const = 0;
   /// Queues the kernel and returns true if these very arguments have passed the checks before.
-  virtual bool launch_again(const Launch& /*options*/, std::span<const Argument> /*arguments*/) const { return false; }
+  virtual bool launch_again(const LaunchOptions& /*options*/, std::span<const Argument> /*arguments*/) const {
+    return false;
+  }
   virtual std::string timeouts() const { return {}; }
 
   std::string name;

@@ -71,7 +71,7 @@ Binding::Binding(const std::string& kernel, const Plan& plan, const Capacity& ca
                  std::span<const Argument> arguments)
     : kernel_(kernel), plan_(plan), capacity_(capacity), arguments_(arguments) {
   if (arguments.size() != plan.parameters.size()) {
-    refuse("got {} arguments, but takes {}: {}", arguments.size(), plan.parameters.size(), signature(plan));
+    refuse("got {} arguments, but takes {}: {}", arguments.size(), plan.parameters.size(), to_string(plan));
   }
   if (max_sms < 0) refuse("max_sms is {}; it must be positive, or 0 for all", max_sms);
   if (max_sms > 0 && max_sms < capacity.sm_count) {
@@ -100,7 +100,7 @@ void Binding::check_kind(size_t index) const {
   const Argument& given = arguments_[index];
   if (wanted.is_tensor != (given.kind == Argument::Kind::tensor)) {
     refuse("argument '{}' must be a {}; the signature is {}", wanted.name, wanted.is_tensor ? "tensor" : "number",
-           signature(plan_));
+           to_string(plan_));
   }
   if (!wanted.is_tensor) {
     const bool held = wanted.type.is_float() || (given.kind == Argument::Kind::integer

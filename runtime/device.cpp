@@ -94,18 +94,19 @@ Stream Device::create_stream() const {
   return stream;
 }
 
-Event Device::record(const Stream& stream) const {
+Event Device::record_event(const Stream& stream) const {
   Event event;
   event.handle_ = backend_->record(stream.handle());
   return event;
 }
 
 void Device::wait(const Stream& stream, const Event& event) const {
-  backend_->wait(stream.handle(), made(event.handle_, "event", "record"));
+  backend_->wait(stream.handle(), made(event.handle_, "event", "record_event"));
 }
 
 double Device::milliseconds(const Event& start, const Event& end) const {
-  return backend_->milliseconds(made(start.handle_, "event", "record"), made(end.handle_, "event", "record"));
+  return backend_->milliseconds(made(start.handle_, "event", "record_event"),
+                                made(end.handle_, "event", "record_event"));
 }
 
 void Device::synchronize(const Stream& stream) const { backend_->synchronize(stream.handle()); }

@@ -114,15 +114,15 @@ DType unsigned_type(int bits) {
   fail("there is no unsigned type of {} bits", bits);
 }
 
-int64_t wrap(DType type, uint64_t bits) {
+int64_t detail::wrap(DType type, uint64_t bits) {
   const int unused = 64 - type.bits();
   const uint64_t top = bits << unused;
   return type.is_signed() ? static_cast<int64_t>(top) >> unused : static_cast<int64_t>(top >> unused);
 }
 
-bool fits(int64_t value, DType type) {
+bool detail::fits(int64_t value, DType type) {
   if (type == boolean) return value == 0 || value == 1;
-  return (value >= 0 || type.is_signed()) && wrap(type, static_cast<uint64_t>(value)) == value;
+  return (value >= 0 || type.is_signed()) && detail::wrap(type, static_cast<uint64_t>(value)) == value;
 }
 
 uint64_t encode(DType type, double value) {
@@ -140,7 +140,7 @@ double decode(DType type, uint64_t bits) {
   if (type == f64) return std::bit_cast<double>(bits);
   if (type == u64) return static_cast<double>(bits);
   if (type == e8m0) return (bits & 0xff) == 0xff ? kNan : std::ldexp(1.0, static_cast<int>(bits & 0xff) - 127);
-  return type.is_float() ? decode_narrow_float(type, bits) : static_cast<double>(wrap(type, bits));
+  return type.is_float() ? decode_narrow_float(type, bits) : static_cast<double>(detail::wrap(type, bits));
 }
 
 }  // namespace heddle

@@ -7,7 +7,7 @@ namespace heddle {
 
 using namespace detail;
 
-void Executable::launch(const Launch& options, std::span<const Argument> arguments) const {
+void Executable::launch(const LaunchOptions& options, std::span<const Argument> arguments) const {
   if (module_->launch_again(options, arguments)) return;
   Binding binding(module_->name, module_->plan, module_->capacity, options.max_sms, arguments);
   if (binding.empty_grid()) return;
@@ -19,7 +19,7 @@ void Executable::launch(const Launch& options, std::span<const Argument> argumen
   module_->launch(options, binding);
 }
 
-int64_t Executable::scratch_bytes(const Launch& options, std::span<const Argument> arguments) const {
+int64_t Executable::scratch_bytes(const LaunchOptions& options, std::span<const Argument> arguments) const {
   return Binding(module_->name, module_->plan, module_->capacity, options.max_sms, arguments).scratch_bytes();
 }
 

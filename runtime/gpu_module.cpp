@@ -77,14 +77,14 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
     return records_ ? describe_timeouts(name, watchdog_ms_, watches_, {records_, watches_.size() + 1}) : "";
   }
 
-  bool launch_again(const Launch& options, std::span<const Argument> arguments) const override {
+  bool launch_again(const LaunchOptions& options, std::span<const Argument> arguments) const override {
     return !options.scratch && memo_.find(options.max_sms, arguments, [&](Ready& ready) {
       const InContext scope(gpu_->context);
       queue(options.stream.handle(), ready.grid, ready.maps.data(), ready.values.data());
     });
   }
 
-  void launch(const Launch& options, Binding& binding) const override {
+  void launch(const LaunchOptions& options, Binding& binding) const override {
     const InContext scope(gpu_->context);
     CUstream stream = options.stream.handle();
     const int64_t scratch_bytes = binding.scratch_bytes();
@@ -193,7 +193,7 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
           "encoding a tensor map");
   }
 
-  void launch_bound(const Launch& options, Binding& binding) const {
+  void launch_bound(const LaunchOptions& options, Binding& binding) const {
     std::array<CUtensorMap, Plan::kMaxTensorMaps> maps;
     std::array<int64_t, Plan::kMaxKernelParameters> values;
     for (size_t index = 0; index < plan.tensor_maps.size(); ++index)

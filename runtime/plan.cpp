@@ -39,7 +39,7 @@ std::string show(const Plan& plan, Plan::Ref ref, int depth) {
 
 std::string to_string(const Plan& plan, Plan::Ref ref) { return show(plan, ref, 0); }
 
-std::string signature(const Plan& plan) {
+std::string to_string(const Plan& plan) {
   const auto describe = [&](const Plan::Parameter& parameter) {
     if (!parameter.is_tensor) return format("{}: {}", parameter.name, parameter.type);
     static constexpr std::array kAccess{"in", "out", "in-out"};

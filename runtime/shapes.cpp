@@ -21,14 +21,14 @@ bool is_output(const Plan::Parameter& parameter) { return parameter.is_tensor &&
 std::vector<const Argument*> place(const Plan& plan, std::span<const Argument> inputs) {
   const auto wanted = std::ssize(plan.parameters) - std::ranges::count_if(plan.parameters, is_output);
   if (std::ssize(inputs) != wanted)
-    fail("got {} arguments besides the outputs, but the kernel takes {}: {}", inputs.size(), wanted, signature(plan));
+    fail("got {} arguments besides the outputs, but the kernel takes {}: {}", inputs.size(), wanted, to_string(plan));
   std::vector<const Argument*> placed;
   const Argument* next = inputs.data();
   for (const Plan::Parameter& parameter : plan.parameters) {
     const Argument* given = placed.emplace_back(is_output(parameter) ? nullptr : next++);
     if (given && parameter.is_tensor != (given->kind == Argument::Kind::tensor)) {
       fail("argument '{}' must be a {}; the signature is {}", parameter.name, parameter.is_tensor ? "tensor" : "number",
-           signature(plan));
+           to_string(plan));
     }
     if (given && parameter.is_tensor && given->tensor->rank != std::ssize(parameter.extents)) {
       fail("argument '{}' has rank {} (shape {}), but must have rank {}", parameter.name, given->tensor->rank,

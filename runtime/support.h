@@ -69,6 +69,11 @@ constexpr int64_t divide_up(int64_t value, int64_t step) { return (value + step 
 constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 constexpr uint64_t low_bits(int count) { return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1; }
 
+/// Whether the integer type can hold `value`.
+bool fits(int64_t value, DType type);
+/// The low bits of `bits` as an integer of `type`, sign-extended if that is signed.
+int64_t wrap(DType type, uint64_t bits);
+
 /// The value of an environment variable; empty if it is unset.
 std::string environment(const char* name);
 /// CRC-32, as zlib computes it.

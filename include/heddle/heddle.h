@@ -1,6 +1,6 @@
 #pragma once
 
-// All that it takes to write, compile, simulate and launch a kernel. The library's own kernels are in kernels/.
+// All that it takes to write, compile, simulate and launch a kernel. The library's own kernels are in kernels.h.
 #include "heddle/jit/autotune.h"
 #include "heddle/jit/cache.h"
 #include "heddle/jit/compile.h"

@@ -3,9 +3,11 @@
 // All of heddle::runtime: enough to load artifacts and launch them.
 #include "heddle/runtime/artifact.h"
 #include "heddle/runtime/device.h"
+#include "heddle/runtime/dlpack.h"
 #include "heddle/runtime/dtype.h"
 #include "heddle/runtime/error.h"
 #include "heddle/runtime/executable.h"
 #include "heddle/runtime/plan.h"
+#include "heddle/runtime/shapes.h"
 #include "heddle/runtime/target.h"
 #include "heddle/runtime/tensor.h"

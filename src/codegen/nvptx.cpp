@@ -109,7 +109,7 @@ class GpuLowering final : public Lowering {
     if (options.line_table) debug_.finalize();
   }
 
-  const std::map<ir::Id, Watch>& watches() const { return watches_; }
+  const std::map<ir::Id, detail::Watch>& watches() const { return watches_; }
 
  private:
   void declare_kernel() {
@@ -272,7 +272,7 @@ class GpuLowering final : public Lowering {
   llvm::DIBuilder debug_;
   std::map<std::string_view, llvm::DIScope*> files_;
   int watchdog_ms_;
-  std::map<ir::Id, Watch> watches_;
+  std::map<ir::Id, detail::Watch> watches_;
   std::map<ir::Id, Value*> loop_starts_;
 };
 

@@ -12,7 +12,7 @@ struct GpuCode {
   /// Empty unless asked for.
   std::string llvm;
   std::string ptx;
-  std::vector<Watch> watches;
+  std::vector<detail::Watch> watches;
 };
 
 struct GpuCodeOptions {

@@ -32,8 +32,8 @@ std::string check_time(const WatchText& watch, const std::string& start, const s
 
 }  // namespace
 
-std::map<ir::Id, Watch> find_watches(const ir::Program& program) {
-  std::map<ir::Id, Watch> watches;
+std::map<ir::Id, detail::Watch> find_watches(const ir::Program& program) {
+  std::map<ir::Id, detail::Watch> watches;
   // The role in each open region, as `if_` numbers it.
   std::vector<int64_t> roles{0};
   for (ir::Id id = 0; id < program.ops.size(); ++id) {
@@ -45,7 +45,7 @@ std::map<ir::Id, Watch> find_watches(const ir::Program& program) {
 
     const bool waits = op.opcode == ir::Opcode::instruction && program.instruction(op).family == "mbarrier.wait";
     if (!waits && op.opcode != ir::Opcode::loop) continue;
-    Watch& watch = watches[id];
+    detail::Watch& watch = watches[id];
     watch.line = to_string(op.line);
     if (roles.back() != 0) watch.role = program.roles[roles.back() - 1].name;
     if (!waits) continue;

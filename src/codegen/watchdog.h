@@ -11,7 +11,7 @@
 namespace heddle::codegen {
 
 /// The barrier waits and the open-ended loops of a program, by their ops. Their records follow this order.
-std::map<ir::Id, Watch> find_watches(const ir::Program& program);
+std::map<ir::Id, detail::Watch> find_watches(const ir::Program& program);
 
 /// The names of operands are as inline PTX has them.
 struct WatchText {

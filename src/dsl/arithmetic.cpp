@@ -41,7 +41,7 @@ int64_t multiple_of_result(Opcode opcode, int64_t a, int64_t b, std::optional<in
 /// The result of an integer operation whose right side is the constant `right`, where it takes no work.
 std::optional<Value> shortcut(Recorder& recorder, Opcode opcode, const Value& left, int64_t right, SourceLine at) {
   const DType type = left.type();
-  const bool all_ones = right == (type == boolean ? 1 : wrap(type, ~uint64_t{0}));
+  const bool all_ones = right == (type == boolean ? 1 : detail::wrap(type, ~uint64_t{0}));
   const bool zero_is_neutral = opcode == Opcode::add || opcode == Opcode::sub || opcode == Opcode::shl ||
                                opcode == Opcode::shr || opcode == Opcode::bit_or || opcode == Opcode::bit_xor;
   if ((right == 0 && zero_is_neutral) || (right == 1 && (opcode == Opcode::mul || opcode == Opcode::div)) ||
@@ -109,7 +109,7 @@ Value binary(Opcode opcode, const char* operation, Takes takes, const Operand& a
   if (a.is_literal() && b.is_literal() && type == i32 && opcode <= Opcode::mul) {
     const auto exact = detail::apply(ir::plan_op(opcode).value_or(Plan::Op::add), i64, a.constant().value_or(0),
                                      b.constant().value_or(0));
-    if (!fits(exact.value_or(0), i32)) type = i64;
+    if (!detail::fits(exact.value_or(0), i32)) type = i64;
   }
   return apply(opcode, {a.as(type, "this operand"), b.as(type, "this operand")}, at);
 }
@@ -180,7 +180,7 @@ Value operator-(const Operand& a) {
 
 Value operator~(const Operand& a) {
   check_class(a.type(), kIntegers, "~", a.at());
-  return a ^ Recorder::current(a.at()).constant(a.type(), wrap(a.type(), ~uint64_t{0}), a.at());
+  return a ^ Recorder::current(a.at()).constant(a.type(), detail::wrap(a.type(), ~uint64_t{0}), a.at());
 }
 
 Value operator!(const Operand& a) {

@@ -39,7 +39,7 @@ void store_async(const std::vector<Value>& from, const View& to, const Index& fi
                  const Operand& rank, SourceLine at) {
   const CallSite site(at);
   if (cluster_size() == 1) refuse(at, "store_async needs a cluster; within one block, store and then arrive");
-  const View remote = in_block(to, rank);
+  const View remote = to.in_block(rank);
   check_run(from, to, at);
   const int bits = to.type.bits();
   const int64_t run_bits = std::ssize(from) * bits;

@@ -43,7 +43,7 @@ Barrier::Barrier(const View& element, SourceLine at)
 
 Barrier Barrier::in_block(const Operand& rank) const {
   Barrier remote = *this;
-  remote.address_ = heddle::in_block({.name = "barrier", .space = space_, .type = u64, .base = address_}, rank).base;
+  remote.address_ = View{.name = "barrier", .space = space_, .type = u64, .base = address_}.in_block(rank).base;
   remote.space_ = Space::cluster;
   return remote;
 }

@@ -56,8 +56,8 @@ Value Value::to(DType wanted, SourceLine at) const {
   if (given == wanted) return *this;
   const CallSite site(at);
   if (const std::optional<int64_t> number = Operand(*this).constant(); number && !wanted.is_float()) {
-    return recorder.constant(wanted, wanted == boolean ? *number != 0 : wrap(wanted, static_cast<uint64_t>(*number)),
-                             at);
+    return recorder.constant(
+        wanted, wanted == boolean ? *number != 0 : detail::wrap(wanted, static_cast<uint64_t>(*number)), at);
   }
   if (is_narrow_float(given)) return widen_to_f32(*this).to(wanted);
   if (is_narrow_float(wanted)) return round_to_narrow(*this, wanted);
@@ -74,7 +74,7 @@ Value Value::bitcast(DType wanted, SourceLine at) const {
   const ir::Op& source = recorder.program.ops[recorder.use(*this, at)];
   if (source.opcode == Opcode::constant) {
     const uint64_t bits = static_cast<uint64_t>(source.number) & detail::low_bits(wanted.bits());
-    return recorder.constant(wanted, wrap(wanted, bits), at);
+    return recorder.constant(wanted, detail::wrap(wanted, bits), at);
   }
   if (source.opcode == Opcode::bitcast && recorder.program.ops[source.operands[0]].type == wanted)
     return recorder.value_of(source.operands[0]);

@@ -23,7 +23,7 @@ Operand::Operand(const Var& variable, SourceLine at) : Operand(variable.get(at),
 DType Operand::type() const {
   switch (kind_) {
     case Kind::value: return ref_.type;
-    case Kind::integer: return fits(integer_, i32) ? i32 : i64;
+    case Kind::integer: return detail::fits(integer_, i32) ? i32 : i64;
     case Kind::big_unsigned: return u64;
     case Kind::real: return f32;
     default: return boolean;
@@ -54,8 +54,9 @@ Value Operand::as(DType wanted, const char* what) const {
     return recorder.constant(wanted, static_cast<int64_t>(encode(wanted, number)), at_);
   }
   if (kind_ == Kind::real) refuse(at_, "{} must be {}, but is the floating-point number {}", what, wanted, real_);
-  const bool held = kind_ == Kind::big_unsigned ? wanted == u64
-                                                : fits(integer_, wanted) && (kind_ != Kind::truth || wanted == boolean);
+  const bool held = kind_ == Kind::big_unsigned
+                        ? wanted == u64
+                        : detail::fits(integer_, wanted) && (kind_ != Kind::truth || wanted == boolean);
   if (!held)
     refuse(at_, "{} must be {}, which cannot hold {}", what, wanted,
            kind_ == Kind::truth ? "a bool" : to_string(*this));

@@ -114,15 +114,15 @@ int64_t shared_bytes_left(SourceLine at) {
   return std::max<int64_t>(0, program.target.shared_bytes - round_up(program.plan.shared_bytes, kBaseAlignment));
 }
 
-View in_block(const View& local, const Operand& rank) {
+View View::in_block(const Operand& rank) const {
   const CallSite site(rank.at());
-  if (local.space == Space::global) refuse(rank.at(), "{} is not in shared memory, so no block has its own", local);
+  if (space == Space::global) refuse(rank.at(), "{} is not in shared memory, so no block has its own", *this);
   if (const std::optional<int64_t> known = rank.constant(); known && (*known < 0 || *known >= cluster_size())) {
     refuse(rank.at(), "there is no block {} in a cluster of {}", *known, cluster_size());
   }
-  View remote = local;
+  View remote = *this;
   remote.space = Space::cluster;
-  remote.base = assume_multiple(instruction("map_to_block", {}, {local.base, rank})[0], known_multiple(local.base));
+  remote.base = assume_multiple(instruction("map_to_block", {}, {base, rank})[0], known_multiple(base));
   return remote;
 }
 

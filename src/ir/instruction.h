@@ -15,6 +15,9 @@
 
 namespace heddle::ir {
 
+/// The threads that must execute an instruction together.
+enum class Group : uint8_t { thread, warp, warpgroup };
+
 /// The architectures that have an instruction.
 enum class Needs : uint8_t { sm_80, sm_90, sm_90a_or_100a, sm_90a, sm_100a };
 bool offers(Arch arch, Needs needs);

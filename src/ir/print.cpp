@@ -54,7 +54,7 @@ std::string show_op(const Program& program, Id id) {
 std::string show_header(const Program& program) {
   const Plan& plan = program.plan;
   const auto expression = [&](Plan::Ref ref) { return to_string(plan, ref); };
-  std::string text = format("kernel {}{} for {}\n", program.name, signature(plan), program.target.arch);
+  std::string text = format("kernel {}{} for {}\n", program.name, to_string(plan), program.target.arch);
   text +=
       format("grid {}; cluster {}; {} threads\n", join(plan.grid, ", ", expression), join(plan.cluster), plan.threads);
   for (const Role& role : program.roles) {

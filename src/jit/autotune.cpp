@@ -33,7 +33,7 @@ std::string size_class(const Argument& argument) {
 
 class Tuner {
  public:
-  Tuner(const Device& device, const std::vector<Argument>& arguments, const TuneOptions& options, SourceLine at)
+  Tuner(const Device& device, const std::vector<Argument>& arguments, const AutotuneOptions& options, SourceLine at)
       : device_(device), arguments_(arguments), options_(options), at_(at) {}
 
   Tuning run(size_t count, const std::function<Kernel(size_t)>& record) {
@@ -165,11 +165,11 @@ class Tuner {
       std::vector<double> times;
     };
     device_.synchronize();
-    const Launch launch{.stream = device_.create_stream(), .max_sms = options_.max_sms};
+    const LaunchOptions launch{.stream = device_.create_stream(), .max_sms = options_.max_sms};
     const auto milliseconds = [&](const std::function<void()>& work) {
-      const Event start = device_.record(launch.stream);
+      const Event start = device_.record_event(launch.stream);
       work();
-      return device_.milliseconds(start, device_.record(launch.stream));
+      return device_.milliseconds(start, device_.record_event(launch.stream));
     };
     std::vector<Runner> runners;
     for (const size_t index : indices) {
@@ -200,7 +200,7 @@ class Tuner {
 
   const Device& device_;
   const std::vector<Argument>& arguments_;
-  const TuneOptions& options_;
+  const AutotuneOptions& options_;
   SourceLine at_;
   std::vector<Trial> trials_;
   std::vector<std::optional<Kernel>> kernels_;
@@ -210,7 +210,7 @@ class Tuner {
 }  // namespace
 
 Tuning autotune_by_index(size_t count, const std::function<Kernel(size_t)>& record, const Device& device,
-                         const std::vector<Argument>& arguments, const TuneOptions& options, SourceLine at) {
+                         const std::vector<Argument>& arguments, const AutotuneOptions& options, SourceLine at) {
   return Tuner(device, arguments, options, at).run(count, record);
 }
 

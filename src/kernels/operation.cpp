@@ -7,6 +7,7 @@
 #include <set>
 
 #include "runtime/support.h"
+#include "src/kernels/registry.h"
 
 namespace heddle {
 
@@ -50,7 +51,7 @@ Executable compile(const Call& call, const Device& device) {
   return (*kept)[device.backend().get()].emplace(call.id, compiled).first->second;
 }
 
-void run(const std::vector<Call>& calls, const Device& device, const Launch& launch) {
+void run(const Device& device, const LaunchOptions& launch, const std::vector<Call>& calls) {
   for (const Call& call : calls) compile(call, device).launch(launch, call.launch_arguments());
 }
 

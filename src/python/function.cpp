@@ -67,7 +67,7 @@ class ArtifactFunction final : public Function {
  public:
   explicit ArtifactFunction(Artifact artifact) : artifact_(std::move(artifact)) {
     name = artifact_.name;
-    doc = name + signature(artifact_.plan);
+    doc = name + to_string(artifact_.plan);
     for (const Plan::Parameter& parameter : artifact_.plan.parameters) {
       if (!is_output(parameter)) inputs.push_back(parameter.name);
       if (parameter.is_tensor && parameter.access == Access::in_out) updated.push_back(parameter.name);

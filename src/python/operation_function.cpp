@@ -34,7 +34,7 @@ struct Step {
   std::optional<Executable> loaded;
   std::optional<Kernel> kernel;
 
-  void launch(const Executable& executable, const Launch& options, const Places& places) const {
+  void launch(const Executable& executable, const LaunchOptions& options, const Places& places) const {
     std::vector<Tensor> moved;
     std::vector<Argument> list;
     moved.reserve(arguments.size());

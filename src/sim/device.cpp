@@ -100,7 +100,7 @@ class SimulatedModule final : public Module {
                 .max_clusters = std::max(1, sm_count * blocks_per_sm(kernel.program()) / plan.cluster_size())};
   }
 
-  void launch(const Launch& options, Binding& binding) const override {
+  void launch(const LaunchOptions& options, Binding& binding) const override {
     Run run{.code = code_, .device = gpu_->index, .grid = binding.grid(), .max_clusters = capacity.max_clusters};
     if (const int64_t bytes = binding.scratch_bytes()) {
       auto* scratch = static_cast<uint8_t*>(options.scratch ? options.scratch

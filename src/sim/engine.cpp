@@ -218,21 +218,21 @@ void Engine::wake(Thread& thread) {
 }
 
 void Engine::execute(Thread& thread, const Site& site) {
-  const Group kind = site.entry->group;
-  if (kind == Group::thread) {
+  const ir::Group kind = site.entry->group;
+  if (kind == ir::Group::thread) {
     Step step{*this, site, {&thread, 1}};
     return site.model(step);
   }
   Block& block = *thread.block;
-  const size_t size = kind == Group::warp ? 32 : 128;
+  const size_t size = kind == ir::Group::warp ? 32 : 128;
   const std::span<Thread> group = block.threads_from(thread.index / size * size, size);
-  Rendezvous& meeting =
-      kind == Group::warp ? block.warps[thread.warp()].rendezvous : block.warpgroups[thread.index / size].rendezvous;
+  Rendezvous& meeting = kind == ir::Group::warp ? block.warps[thread.warp()].rendezvous
+                                                : block.warpgroups[thread.index / size].rendezvous;
   thread.state = Thread::State::gathering;
   // The group has split. The stall that follows reports it, once each thread has got as far as it can.
   if (meeting.count != 0 && meeting.site != &site) return;
   meeting.site = &site;
-  if (++meeting.count < (kind == Group::warp ? group.size() : size)) return;
+  if (++meeting.count < (kind == ir::Group::warp ? group.size() : size)) return;
 
   meeting.count = 0;
   for (Thread& member : group) {

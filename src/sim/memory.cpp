@@ -155,7 +155,8 @@ uint64_t combined(Combine combine, DType type, uint64_t old, uint64_t value) {
   using Op = Plan::Op;
   const Op op =
       std::array{Op::add, Op::min, Op::max, Op::bit_and, Op::bit_or, Op::bit_xor}.at(static_cast<size_t>(combine) - 1);
-  return static_cast<uint64_t>(detail::apply(op, type, wrap(type, old), wrap(type, value)).value_or(0)) &
+  return static_cast<uint64_t>(
+             detail::apply(op, type, detail::wrap(type, old), detail::wrap(type, value)).value_or(0)) &
          detail::low_bits(type.bits());
 }
 

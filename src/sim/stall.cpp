@@ -77,7 +77,7 @@ std::pair<std::string, std::string> describe_wait(const Thread& thread) {
 std::optional<Finding> find_divergence(const Engine& engine, Block& block) {
   for (const Thread& thread : block.threads) {
     if (thread.state != State::gathering) continue;
-    const size_t size = thread.site->entry->group == Group::warp ? 32 : 128;
+    const size_t size = thread.site->entry->group == ir::Group::warp ? 32 : 128;
     const std::span<Thread> group = block.threads_from(thread.index / size * size, size);
     const auto passed_by = [&](const Thread& other) {
       return other.state == State::exited || (other.site != thread.site && other.site->id > thread.site->id);
@@ -99,7 +99,7 @@ Finding explain_divergence(const Engine& engine, std::span<Thread> group, const 
   Finding finding{
       .kind = Finding::Kind::divergence,
       .message = format("a whole {} must execute {} together, but threads {} came and {}",
-                        site.entry->group == Group::warp ? "warp" : "warpgroup", site.entry->mnemonic(),
+                        site.entry->group == ir::Group::warp ? "warp" : "warpgroup", site.entry->mnemonic(),
                         as_ranges(came), absent.empty() ? "the block has no more" : as_ranges(absent) + " did not"),
       .parties = {engine.party(threads[came[0]].deed(), "has reached it")},
       .fix = "move it out of the branch or loop, or make the condition the same for the whole group"};

@@ -172,11 +172,11 @@ void Slot::load(const View& from, const View& buffer, const TmaOptions& options,
   });
 }
 
-void Slot::load_bulk(const View& from, const View& buffer, const TmaOptions& options, SourceLine at) const {
+void Slot::bulk_load(const View& from, const View& buffer, const TmaOptions& options, SourceLine at) const {
   const CallSite site(at);
   const TmaOptions how = for_load(buffer, options, site.line());
   if (ring_->is_paired()) fail(site.line(), "pipeline '{}' spans a pair, which a bulk copy cannot serve", ring_->name);
-  if_(is_issuer(), [&] { bulk_load(from, buffer[*this], full(), how); });
+  if_(is_issuer(), [&] { heddle::bulk_load(from, buffer[*this], full(), how); });
 }
 
 void Slot::store(const View& buffer, const View& to, const TmaOptions& options, SourceLine at) const {
@@ -252,7 +252,7 @@ void Slot::release(ArriveOptions options, SourceLine at) const {
   const CallSite site(at);
   check_side(false, "release", site.line());
   if (ring_->is_drained_by(Consumer::Kind::tcgen05)) {
-    CommitOptions how{.blocks = ring_->options.blocks};
+    Tcgen05CommitOptions how{.blocks = ring_->options.blocks};
     if (ring_->sources > 1) how.ranks = ring_->source_ranks * (ring_->is_paired() ? 3 : 1);
     return tcgen05_commit(empty(), how);
   }

@@ -203,7 +203,7 @@ void profile(const std::string& name, const Body& body, SourceLine at) {
 ProfiledKernel::ProfiledKernel(const std::function<Kernel()>& record, const ProfileOptions& options, SourceLine at)
     : kernel_(record_profiled(record, options.regions, blank_, capacity_, at)) {}
 
-Trace ProfiledKernel::run(const Device& device, const std::vector<Argument>& arguments, Launch launch) const {
+Trace ProfiledKernel::run(const Device& device, LaunchOptions launch, const std::vector<Argument>& arguments) const {
   const Executable executable = compile(kernel_, device);
   const Buffer memory = device.allocate(u8, {executable.scratch_bytes(launch, arguments)});
   memory.fill_bytes(0);

@@ -7,7 +7,7 @@
 namespace heddle {
 
 TileScheduler::TileScheduler(const std::array<Operand, 2>& extents, const std::array<int64_t, 2>& tile,
-                             const TileOptions& options, SourceLine at)
+                             const TileSchedulerOptions& options, SourceLine at)
     : tile_(tile), options_(options) {
   const CallSite site(at);
   if (tile[0] < 1 || tile[1] < 1 || options.group < 1) {

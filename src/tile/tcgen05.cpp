@@ -138,7 +138,8 @@ void store(const Fragment& from, const TensorMemory& to, SourceLine at) {
 void tcgen05_fence_before(SourceLine at) { instruction("tcgen05.fence", {false}, {}, {}, at); }
 void tcgen05_fence_after(SourceLine at) { instruction("tcgen05.fence", {true}, {}, {}, at); }
 
-void tcgen05_mma(const TensorMemory& sum, const View& a, const View& b, const Tcgen05Options& options, SourceLine at) {
+void tcgen05_mma(const TensorMemory& sum, const View& a, const View& b, const Tcgen05MmaOptions& options,
+                 SourceLine at) {
   const CallSite site(at);
   constexpr int64_t kStep = 16;
   const int blocks = sum.blocks();
@@ -170,7 +171,7 @@ void tcgen05_mma(const TensorMemory& sum, const View& a, const View& b, const Tc
   });
 }
 
-void tcgen05_commit(const Barrier& barrier, const CommitOptions& options, SourceLine at) {
+void tcgen05_commit(const Barrier& barrier, const Tcgen05CommitOptions& options, SourceLine at) {
   const CallSite site(at);
   check_blocks(options.blocks, site.line());
   std::vector<Operand> operands{barrier.address()};

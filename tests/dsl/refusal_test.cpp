@@ -99,7 +99,7 @@ TEST_CASE("a recording belongs to its thread, and may hold another") {
     out.store({0}, 5);
   });
   check_mentions(said, {"on the same thread"});
-  CHECK(signature(outer.plan()) == "(out out: i32[1])");
+  CHECK(to_string(outer.plan()) == "(out out: i32[1])");
 }
 
 TEST_CASE("misused control flow is refused") {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <random>
 
+#include "runtime/support.h"
 #include "tests/support/testing.h"
 
 using namespace heddle;
@@ -43,7 +44,7 @@ struct Statement {
   std::function<void(Recorded&)> record;
 };
 
-Word fit(DType type, Word bits) { return static_cast<Word>(wrap(type, bits)); }
+Word fit(DType type, Word bits) { return static_cast<Word>(detail::wrap(type, bits)); }
 bool less(DType type, Word a, Word b) {
   if (type.is_float()) return decode(type, a) < decode(type, b);
   return type.is_signed() ? static_cast<int64_t>(a) < static_cast<int64_t>(b) : a < b;

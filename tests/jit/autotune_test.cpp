@@ -34,13 +34,13 @@ TEST_CASE("the autotuner skips what does not fit, and remembers the winner for a
   Buffer x = fives(100);
   std::string log;
   int measured = 0;
-  const TuneOptions options{.progress = [&](const std::string& text) { log += text + "\n"; },
-                            .measure =
-                                [&](size_t index, const Executable& run) {
-                                  run(Stream(), x);
-                                  ++measured;
-                                  return 10.0 - static_cast<double>(index);
-                                }};
+  const AutotuneOptions options{.progress = [&](const std::string& text) { log += text + "\n"; },
+                                .measure =
+                                    [&](size_t index, const Executable& run) {
+                                      run(Stream(), x);
+                                      ++measured;
+                                      return 10.0 - static_cast<double>(index);
+                                    }};
   const auto tune = [&] { return autotune(configs, increment, device(), {x}, options); };
   const Tuning first = tune();
   CHECK(first.best == 2);

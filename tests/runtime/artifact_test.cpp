@@ -37,7 +37,7 @@ TEST_CASE("the version 1 artifact loads whole") {
   const Artifact artifact = Artifact::from_bytes(kEmbedded);
   CHECK(artifact.name == "scale_rows");
   CHECK(artifact.arch == Arch::sm_90a);
-  CHECK(signature(artifact.plan) == "(in x: f32[rows, 64], scale: f32, out y: f32[rows, 64])");
+  CHECK(to_string(artifact.plan) == "(in x: f32[rows, 64], scale: f32, out y: f32[rows, 64])");
   CHECK(artifact.plan.threads == 64);
   REQUIRE(artifact.plan.tensor_maps.size() == 1);
   CHECK(artifact.plan.tensor_maps[0].axes.at(1).box == 8);

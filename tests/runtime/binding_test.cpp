@@ -27,7 +27,7 @@ Bound bind_plan(const Artifact& artifact, const Tensor& x, const Argument& count
 
 TEST_CASE("a stored plan works out the grid and the tensor map") {
   const Artifact artifact = Artifact::from_bytes(plain_artifact().to_bytes());
-  CHECK(signature(artifact.plan) == "(in x: bf16[rows, 64], count: i32)");
+  CHECK(to_string(artifact.plan) == "(in x: bf16[rows, 64], count: i32)");
   const Bound bound = bind_plan(artifact, Tensor(kAddress, bf16, {10, 64}, {72, 1}), 3);
   CHECK(bound.blocks == 30);
   CHECK(bound.map.address == 0x10000);

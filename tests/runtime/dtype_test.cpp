@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "runtime/support.h"
 #include "tests/support/testing.h"
 
 using namespace heddle;
@@ -63,23 +64,23 @@ TEST_CASE("16-bit floats overflow, and narrower ones saturate") {
 }
 
 TEST_CASE("integers truncate toward zero and saturate") {
-  CHECK(wrap(i8, encode(i8, -1.9)) == -1);
-  CHECK(wrap(i8, encode(i8, -1000)) == -128);
+  CHECK(detail::wrap(i8, encode(i8, -1.9)) == -1);
+  CHECK(detail::wrap(i8, encode(i8, -1000)) == -128);
   CHECK(encode(u8, 1000) == 255);
   CHECK(encode(u32, -5) == 0);
   CHECK(encode(i32, NAN) == 0);
-  CHECK(wrap(i64, encode(i64, 1e30)) == INT64_MAX);
-  CHECK(wrap(i64, encode(i64, -1e30)) == INT64_MIN);
+  CHECK(detail::wrap(i64, encode(i64, 1e30)) == INT64_MAX);
+  CHECK(detail::wrap(i64, encode(i64, -1e30)) == INT64_MIN);
   CHECK(encode(u64, HUGE_VAL) == UINT64_MAX);
-  CHECK(wrap(i4, 0xf) == -1);
-  CHECK(wrap(u4, 0x1f) == 15);
+  CHECK(detail::wrap(i4, 0xf) == -1);
+  CHECK(detail::wrap(u4, 0x1f) == 15);
 }
 
 TEST_CASE("fits knows each integer's range") {
-  CHECK(fits(-2, i2));
-  CHECK_FALSE(fits(2, i2));
-  CHECK(fits(INT32_MAX, i32));
-  CHECK_FALSE(fits(int64_t{INT32_MAX} + 1, i32));
-  CHECK_FALSE(fits(-1, u64));
-  CHECK_FALSE(fits(2, boolean));
+  CHECK(detail::fits(-2, i2));
+  CHECK_FALSE(detail::fits(2, i2));
+  CHECK(detail::fits(INT32_MAX, i32));
+  CHECK_FALSE(detail::fits(int64_t{INT32_MAX} + 1, i32));
+  CHECK_FALSE(detail::fits(-1, u64));
+  CHECK_FALSE(detail::fits(2, boolean));
 }

@@ -42,7 +42,7 @@ class DryModule final : public detail::Module {
     plan = recorded.plan();
     capacity.max_clusters = 66;
   }
-  void launch(const Launch& /*options*/, detail::Binding& binding) const override {
+  void launch(const LaunchOptions& /*options*/, detail::Binding& binding) const override {
     for (const Plan::TensorMap& map : plan.tensor_maps) binding.tensor_map(map);
   }
 };
@@ -66,7 +66,7 @@ TEST_CASE("a launch allocates nothing") {
   CHECK(during == 0);
   // The count does see into the library.
   const int64_t later = allocations;
-  signature(run.plan());
+  to_string(run.plan());
   const int64_t for_text = allocations - later;
   CHECK(for_text > 0);
   device().synchronize();

@@ -48,7 +48,7 @@ Tensor restrided(const Tensor& tensor, const Shape& shape, const Shape& strides)
 
 TEST_CASE("one compile serves every shape and stride") {
   const Executable run = compile(scale_rows(), device());
-  CHECK(signature(run.plan()) == "(in x: f32[rows, cols], out y: f32[rows, cols], scale: f32)");
+  CHECK(to_string(run.plan()) == "(in x: f32[rows, cols], out y: f32[rows, cols], scale: f32)");
   const Buffer x = device().upload(f32, {5, 50}, tabulate(250, [](int64_t i) { return i; }));
 
   const Buffer window = poisoned(f32, {3, 41});
@@ -156,7 +156,7 @@ TEST_CASE("scratch is zeroed for each launch, whoever provides it") {
   const int64_t bytes = run.scratch_bytes({}, arguments);
   CHECK(bytes == 2 * 512);
   const Buffer own = poisoned(u8, {bytes + 256});
-  for (const Launch& options : {Launch{}, Launch{.scratch = own.data, .scratch_bytes = bytes}}) {
+  for (const LaunchOptions& options : {LaunchOptions{}, LaunchOptions{.scratch = own.data, .scratch_bytes = bytes}}) {
     out.fill_bytes(0xff);
     run.launch(options, arguments);
     run.launch(options, arguments);

@@ -36,21 +36,21 @@ TEST_CASE("a stream keeps its order, and events order streams") {
   const Stream second = device().create_stream();
   append(first, x, 1);
   append(first, x, 2);
-  device().wait(second, device().record(first));
+  device().wait(second, device().record_event(first));
   append(second, x, 3);
-  device().wait(first, device().record(second));
+  device().wait(first, device().record_event(second));
   append(first, x, 4);
   device().synchronize(first);
   check_equal(x.read(), {1234});
-  check_refused([&] { device().wait(first, Event()); }, {"event is empty", "Device::record"});
+  check_refused([&] { device().wait(first, Event()); }, {"event is empty", "Device::record_event"});
 }
 
 TEST_CASE("events measure time on a GPU alone") {
   const Executable append = append_digit();
   const Buffer x = device().upload(i32, {1}, {0});
-  const Event start = device().record({});
+  const Event start = device().record_event({});
   append({}, x, 1);
-  const Event end = device().record({});
+  const Event end = device().record_event({});
   if (device().is_simulated()) {
     check_refused([&] { device().milliseconds(start, end); }, {"does not model time"});
   } else {

@@ -59,7 +59,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const Artifact artifact = Artifact::from_bytes({reinterpret_cast<const char*>(data), size});
     const std::string stored = artifact.to_bytes();
     detail::ensure(Artifact::from_bytes(stored).to_bytes() == stored, "storing an artifact changes it");
-    signature(artifact.plan);
+    to_string(artifact.plan);
     bind_plan(artifact);
   } catch (const Error&) {
     return 0;

@@ -113,7 +113,7 @@ TEST_CASE("a remote arrive or write reaches a block that may have exited") {
       const Barrier ready = Barriers("ready", 1, 1)[0];
       if_(first_thread_of(0), [&] {
         twin.blame_next();
-        arrives ? ready.in_block(1).arrive() : in_block(inbox, 1).store({0}, 1);
+        arrives ? ready.in_block(1).arrive() : inbox.in_block(1).store({0}, 1);
       });
       if (!twin.broken) sync_cluster();
     };
@@ -128,7 +128,7 @@ TEST_CASE("a remote write reaches a block that may not have started") {
     const View inbox = shared("inbox", i32, {1});
     if (!twin.broken) sync_cluster();
     twin.blame_next();
-    if_(first_thread_of(0), [&] { in_block(inbox, 1).store({0}, 1); });
+    if_(first_thread_of(0), [&] { inbox.in_block(1).store({0}, 1); });
     sync_cluster();
   };
   check_twins(body, {"race in", "rank 1 may not have started", "inbox[0]", "block (0, 0, 0)"});
@@ -160,7 +160,7 @@ TEST_CASE("a remote arrive of the default scope orders earlier reads before a re
     two_blocks();
     const View inbox = shared("inbox", i32, {1});
     const Barrier empty = Barriers("empty", 1, 1)[0];
-    if_(first_thread_of(0), [&] { in_block(inbox, 1).store({0}, 1); });
+    if_(first_thread_of(0), [&] { inbox.in_block(1).store({0}, 1); });
     sync_cluster();
     if_(first_thread_of(1), [&] {
       if (twin.broken) empty.in_block(0).arrive();
@@ -171,7 +171,7 @@ TEST_CASE("a remote arrive of the default scope orders earlier reads before a re
     if_(first_thread_of(0), [&] {
       empty.wait(0);
       twin.blame_next();
-      in_block(inbox, 1).store({0}, 2);
+      inbox.in_block(1).store({0}, 2);
     });
     sync_cluster();
   };
@@ -184,7 +184,7 @@ TEST_CASE("a remote arrive of the default scope orders earlier reads before a re
     const Barrier full = Barriers("full", 1, 1)[0].with_scope(twin.broken ? Scope::block : Scope::cluster);
     if_(first_thread_of(0), [&] {
       twin.blame_next();
-      in_block(inbox, 1).store({0}, 1);
+      inbox.in_block(1).store({0}, 1);
       full.in_block(1).arrive();
     });
     if_(first_thread_of(1), [&] {

@@ -136,12 +136,12 @@ TEST_CASE("the blocks of a cluster reach each other's shared memory and barriers
     const View words = shared("words", i32, {2, 32});
     const Barrier full = Barriers("full", 1, 32)[0].with_scope(Scope::cluster);
     const Value next = (cluster_rank() + 1) % 4;
-    in_block(words, next).store({0, thread_index()}, block_index());
+    words.in_block(next).store({0, thread_index()}, block_index());
     full.in_block(next).arrive();
     full.wait(0);
     words.store({1, thread_index()}, 10 * block_index());
     sync_cluster();
-    const Value sum = words.load({0, thread_index()}) + in_block(words, next).load({1, thread_index()});
+    const Value sum = words.load({0, thread_index()}) + words.in_block(next).load({1, thread_index()});
     sync_cluster();
     return sum;
   };

@@ -88,11 +88,11 @@ TEST_CASE("launches on two streams race unless an event orders them") {
   const Buffer y = zeroed(gpu, 1);
   add(first, y);
   add(first, y);
-  gpu.wait(second, gpu.record(first));
+  gpu.wait(second, gpu.record_event(first));
   add(second, y);
   CHECK(y.read()[0] == 3);
 
-  const Event too_early = gpu.record(first);
+  const Event too_early = gpu.record_event(first);
   add(first, y);
   gpu.wait(second, too_early);
   add(second, y);

@@ -9,7 +9,7 @@ const Device& device() {
 
 Kernel kernel(const Recording& body, SourceLine at) { return record("test", device().target(), body, at); }
 
-void launch(const Kernel& kernel, const std::vector<Argument>& arguments, const Launch& options) {
+void launch(const Kernel& kernel, const std::vector<Argument>& arguments, const LaunchOptions& options) {
   if (device().is_simulated()) compile(kernel);
   const Executable run = compile(kernel, device());
   run.launch(options, arguments);

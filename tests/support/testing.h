@@ -20,7 +20,7 @@ Kernel kernel(const Recording& body, SourceLine at = {});
 
 /// Runs a kernel on `device()` and waits. On the simulator it also assembles the kernel, so that PTX which ptxas would
 /// refuse fails on a machine with no GPU too.
-void launch(const Kernel& kernel, const std::vector<Argument>& arguments, const Launch& options = {});
+void launch(const Kernel& kernel, const std::vector<Argument>& arguments, const LaunchOptions& options = {});
 /// A buffer on `device()` with every bit set: NaN, or -1.
 Buffer poisoned(DType type, const Shape& shape);
 

@@ -294,7 +294,7 @@ TEST_CASE("a pipeline crosses to another block") {
           Slot slot = ring.producer();
           rows.each_row([&](Value row) {
             slot.acquire();
-            in_block(stages, peer)[slot].store({thread_in_role()}, rows.x.load({row, thread_in_role()}));
+            stages.in_block(peer)[slot].store({thread_in_role()}, rows.x.load({row, thread_in_role()}));
             slot.commit();
             ++slot;
           });
@@ -314,7 +314,7 @@ TEST_CASE("a stage of bulk loads takes extra bytes for one use") {
           Slot slot = ring.producer();
           rows.each_row([&](Value row) {
             slot.acquire({.extra_bytes = select(row == 0, copy_bytes(first), 0)});
-            slot.load_bulk(rows.x[row], stages);
+            slot.bulk_load(rows.x[row], stages);
             bulk_load(rows.x[row], first, slot.full(), {.arrive = false, .when = row == 0});
             ++slot;
           });

@@ -43,7 +43,7 @@ Kernel two_roles(const Marker& mark = kProfile) {
 Trace run(const ProfiledKernel& profiled, int64_t rows) {
   const Buffer y = poisoned(i32, {rows});
   const Trace trace =
-      profiled.run(device(), {device().upload(i32, {rows, 3}, tabulate(3 * rows, [](int64_t i) { return i; })), y});
+      profiled.run(device(), {}, {device().upload(i32, {rows, 3}, tabulate(3 * rows, [](int64_t i) { return i; })), y});
   check_equal(y.read(), tabulate(rows, [](int64_t row) { return 9 * row + 3; }));
   return trace;
 }
@@ -104,7 +104,7 @@ TEST_CASE("a profile covers a grid of three dimensions, and a block with no role
       if_((block_index(0) == 1) & (block_index(1) == 2) & (block_index(2) == 0), [] { profile("one", sync_here); });
     });
   });
-  const Trace trace = profiled.run(device(), {});
+  const Trace trace = profiled.run(device(), {}, {});
   CHECK(trace.block_sms.size() == 12);
   REQUIRE(trace.spans.size() == 2);
   CHECK(trace.spans[1].block == 5);

@@ -189,7 +189,7 @@ TEST_CASE("blocks read and write each other's shared memory") {
       landed[0].wait(0);
       out.store_run({0, cluster_rank(), lane_index(), 0}, box.load_run({lane_index(), 0}, count));
       sync_cluster();
-      out.store_run({1, cluster_rank(), lane_index(), 0}, in_block(box, next).load_run({lane_index(), 0}, count));
+      out.store_run({1, cluster_rank(), lane_index(), 0}, box.in_block(next).load_run({lane_index(), 0}, count));
       sync_cluster();
     };
     const Buffer out = poisoned(type, {2, 3, 32, count});
@@ -330,7 +330,7 @@ TEST_CASE("remote and atomic writes refuse what they cannot do") {
   const auto one = [] { return std::vector{constant(f32, 1)}; };
   check_not_recorded([&](Signature&) { store_async(one(), shared("s", f32, {1}), {0}, Barriers("b", 1, 1)[0], 0); },
                      {"needs a cluster"});
-  check_not_recorded([](Signature& sig) { in_block(sig.input("x", f32, {1}), 0); }, {"not in shared memory"});
+  check_not_recorded([](Signature& sig) { sig.input("x", f32, {1}).in_block(0); }, {"not in shared memory"});
   check_not_recorded([&](Signature&) { accumulate(one(), shared("s", f32, {4}), {0}); }, {"global memory", "'s'"});
   check_not_recorded([&](Signature& sig) { accumulate(one(), sig.input("x", f32, {4}), {0}); }, {"'x'", "in_out"});
   check_not_recorded([](Signature& sig) { sig.in_out("x", u64, {1}).atomic(Combine::increment, {0}, 1); },

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "heddle/kernels/operation.h"
+#include "src/kernels/registry.h"
 #include "tools/heddle/host_tensor.h"
 
 namespace heddle::tool {

@@ -14,9 +14,9 @@ constexpr double kGraphSeconds = 2e-3;
 constexpr int64_t kBeyondL2 = int64_t{192} << 20;
 
 double seconds_of(const Device& device, const Stream& stream, const Graph& graph) {
-  const Event start = device.record(stream);
+  const Event start = device.record_event(stream);
   device.replay(stream, graph);
-  return device.milliseconds(start, device.record(stream)) / 1e3;
+  return device.milliseconds(start, device.record_event(stream)) / 1e3;
 }
 
 }  // namespace
@@ -62,9 +62,9 @@ std::vector<double> race(const Device& device, const std::vector<Runner>& conten
   for (int round = -1; round < kRounds; ++round) {
     for (size_t turn = 0; turn < graphs.size(); ++turn) {
       const size_t index = round % 2 == 0 ? turn : graphs.size() - 1 - turn;
-      const Event start = device.record(stream);
+      const Event start = device.record_event(stream);
       device.replay(stream, graphs[index]);
-      if (round >= 0) laps[index].emplace_back(start, device.record(stream));
+      if (round >= 0) laps[index].emplace_back(start, device.record_event(stream));
     }
   }
   std::vector<double> medians;

@@ -55,7 +55,7 @@ std::string write_trace(Problem& problem, const Device& device, const std::strin
   const Resident resident = problem.upload(device);
   std::vector<Trace> traces;
   for (const Call& call : problem.entry.operation.calls(problem.keys, resident.tensors, device.target()))
-    traces.push_back(ProfiledKernel(call.record, {regions}).run(device, call.launch_arguments()));
+    traces.push_back(ProfiledKernel(call.record, {regions}).run(device, {}, call.launch_arguments()));
   if (!traces.empty() && std::ranges::all_of(traces, [](const Trace& trace) { return trace.regions.empty(); }))
     detail::fail("{} has no regions to trace; mark some with heddle::profile", name);
   detail::ensure(problem.check(problem.download(resident)).passed, "profiling changed a kernel's result");

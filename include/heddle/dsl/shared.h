@@ -24,7 +24,4 @@ View shared(const std::string& name, DType type, const Shape& shape, const Share
 /// The bytes of shared memory that a further buffer of any alignment could take.
 int64_t shared_bytes_left(SourceLine at = {});
 
-/// The same elements in block `rank` of the cluster.
-View in_block(const View& local, const Operand& rank);
-
 }  // namespace heddle

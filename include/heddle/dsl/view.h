@@ -108,6 +108,8 @@ struct View {
   View tiled(const Shape& tile, Rounding rounding = Rounding::none, SourceLine at = {}) const;
   /// The same view without clipping, for accesses known to be inside.
   View unchecked() const;
+  /// Of shared memory: the same elements in block `rank` of the cluster.
+  View in_block(const Operand& rank) const;
 
   /// The byte address of an element, unchecked.
   Value address(const Index& index, SourceLine at = {}) const;

@@ -36,7 +36,4 @@ enum class Eviction : uint8_t { normal, first, last };
 /// Which lane a shuffle reads: the given one, one that far below or above, or this lane xor the given mask.
 enum class Shuffle : uint8_t { index, up, down, butterfly };
 
-/// The threads that must execute an instruction together.
-enum class Group : uint8_t { thread, warp, warpgroup };
-
 }  // namespace heddle

@@ -9,7 +9,7 @@
 
 namespace heddle {
 
-struct TuneOptions {
+struct AutotuneOptions {
   CompileOptions compile;
   /// Caps the SM count of the timed launches; 0 leaves it alone.
   int max_sms = 0;
@@ -38,7 +38,7 @@ struct Tuning {
 
 namespace detail {
 Tuning autotune_by_index(size_t count, const std::function<Kernel(size_t)>& record, const Device& device,
-                         const std::vector<Argument>& arguments, const TuneOptions& options, SourceLine at);
+                         const std::vector<Argument>& arguments, const AutotuneOptions& options, SourceLine at);
 }
 
 /// Finds the config whose kernel, `record(config)`, is fastest on these arguments. It leaves out those that throw
@@ -47,7 +47,7 @@ Tuning autotune_by_index(size_t count, const std::function<Kernel(size_t)>& reco
 /// are restored. The simulator has no time, so there the first config that fits wins.
 template <class Config, class Record>
 Tuning autotune(const std::vector<Config>& configs, const Record& record, const Device& device,
-                const std::vector<Argument>& arguments, const TuneOptions& options = {}, SourceLine at = {}) {
+                const std::vector<Argument>& arguments, const AutotuneOptions& options = {}, SourceLine at = {}) {
   return detail::autotune_by_index(
       configs.size(), [&](size_t index) { return record(configs[index]); }, device, arguments, options, at);
 }

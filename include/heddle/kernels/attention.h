@@ -31,7 +31,7 @@ struct AttentionOptions {
 /// Queues o = softmax(scale * q * k^T) * v. `q` and `o` are [batch, seq, heads, dim], and `k` and `v` are
 /// [batch, kv_seq, kv_heads, dim], where kv_heads divides heads. All are bf16, or all f16; dim is 64 or 128 and
 /// innermost, and the other strides are multiples of 16 bytes.
-void attention(const Device& device, const Launch& launch, const Tensor& q, const Tensor& k, const Tensor& v,
+void attention(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k, const Tensor& v,
                const Tensor& o, const AttentionOptions& options = {});
 
 /// The launch that `attention` would make. The tensors' addresses may be null, as when warming the cache.

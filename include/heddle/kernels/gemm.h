@@ -77,7 +77,7 @@ struct GemmOptions {
 
 /// Queues c[m, n] = a[m, k] * b[n, k]^T. `a` and `b` are both bf16, f16 or e4m3, with any strides; `c` is bf16, f16 or
 /// f32. `a` and `c` may have a leading batch, and then so may `b`. The same arguments give the same bits every time.
-void gemm(const Device& device, const Launch& launch, const Tensor& a, const Tensor& b, const Tensor& c,
+void gemm(const Device& device, const LaunchOptions& launch, const Tensor& a, const Tensor& b, const Tensor& c,
           const GemmOptions& options = {});
 
 /// The launch that `gemm` would make. The tensors' addresses may be null, as when warming the cache.

@@ -27,7 +27,7 @@ struct Call {
 /// The kernel of a call on a device, compiled on first use and kept.
 Executable compile(const Call& call, const Device& device);
 /// Queues calls, in order.
-void run(const std::vector<Call>& calls, const Device& device, const Launch& launch);
+void run(const Device& device, const LaunchOptions& launch, const std::vector<Call>& calls);
 
 /// An operation's sizes and options, as text. Each getter throws `Error` for a value that it cannot read.
 class Keys {
@@ -70,15 +70,6 @@ struct Operation {
   /// Every key: from `given`, from the inputs if there are any, or by default. Throws `Error` for an unknown key, a
   /// missing input, or an input that does not fit the keys.
   Keys resolve(const Keys& given, const Tensors& inputs = {}) const;
-};
-
-/// An `Operation::infer` for tensors whose dimensions are keys. The first tensor's type is the key "dtype".
-std::function<Keys(const Tensors&)> keys_from_shapes(
-    std::vector<std::pair<std::string, std::vector<std::string>>> dimensions);
-
-/// A constant of this type, in a source file of the library, adds the operation that `make` returns to `operations`.
-struct OperationRegistration {
-  explicit OperationRegistration(Operation (*make)()) noexcept;
 };
 
 /// The library's operations, in order of name.

@@ -28,14 +28,14 @@ struct RowOptions {
 };
 
 /// Queues y = softmax(x), along each row.
-void softmax(const Device& device, const Launch& launch, const Tensor& x, const Tensor& y,
+void softmax(const Device& device, const LaunchOptions& launch, const Tensor& x, const Tensor& y,
              const RowOptions& options = {});
 /// Queues y = x / sqrt(mean(x^2) + eps) * w, along each row. `w` is [cols], of any of the three types.
-void rmsnorm(const Device& device, const Launch& launch, const Tensor& x, const Tensor& w, const Tensor& y,
+void rmsnorm(const Device& device, const LaunchOptions& launch, const Tensor& x, const Tensor& w, const Tensor& y,
              double eps = 1e-6, const RowOptions& options = {});
 /// Queues loss[r] = -log(softmax(logits[r])[labels[r]]), for i64 labels and an f32 loss. A label that is neither a
 /// column nor `kIgnoredLabel` gives NaN.
-void cross_entropy(const Device& device, const Launch& launch, const Tensor& logits, const Tensor& labels,
+void cross_entropy(const Device& device, const LaunchOptions& launch, const Tensor& logits, const Tensor& labels,
                    const Tensor& loss, const RowOptions& options = {});
 
 /// The launches that those would make. The tensors' addresses may be null, as when warming the cache.

@@ -20,6 +20,8 @@ struct Report {
   std::vector<std::string> warnings;
 };
 
+namespace detail {
+
 /// A place at which a kernel that was compiled with a watchdog can time out.
 struct Watch {
   /// Empty outside roles.
@@ -30,6 +32,8 @@ struct Watch {
   /// "file:line".
   std::string line;
 };
+
+}  // namespace detail
 
 /// One compiled kernel with all that a launch needs. It runs on a GPU alone.
 struct Artifact {
@@ -42,7 +46,7 @@ struct Artifact {
   bool is_ptx = false;
   /// 0 and empty without a watchdog.
   int32_t watchdog_ms = 0;
-  std::vector<Watch> watches;
+  std::vector<detail::Watch> watches;
 
   /// The stored form.
   std::string to_bytes() const;

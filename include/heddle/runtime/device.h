@@ -32,7 +32,7 @@ class Stream {
   std::shared_ptr<void> owner_;
 };
 
-/// A point in a stream's work, made by `Device::record`.
+/// A point in a stream's work, made by `Device::record_event`.
 class Event {
  private:
   friend class Device;
@@ -82,7 +82,7 @@ class Device {
   /// A stream that runs independently of all others, the default one included.
   Stream create_stream() const;
   /// Marks the work queued on `stream` so far.
-  Event record(const Stream& stream) const;
+  Event record_event(const Stream& stream) const;
   /// Makes later work on `stream` wait for `event`.
   void wait(const Stream& stream, const Event& event) const;
   /// Waits for both events and returns the time between them.

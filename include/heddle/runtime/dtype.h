@@ -56,15 +56,11 @@ std::string to_string(DType type);
 DType parse_dtype(std::string_view name);
 /// The unsigned integer type of 4, 8, 16, 32 or 64 bits.
 DType unsigned_type(int bits);
-/// Whether the integer type can hold `value`.
-bool fits(int64_t value, DType type);
 
 /// The bits of `value` in `type`, as the GPU converts it. Floats round to nearest even, and those of 8 bits or
 /// fewer saturate at their largest finite value. Integers round toward zero and saturate; NaN gives 0.
 uint64_t encode(DType type, double value);
 /// The number that `bits` stands for.
 double decode(DType type, uint64_t bits);
-/// The low bits of `bits` as an integer of `type`, sign-extended if that is signed.
-int64_t wrap(DType type, uint64_t bits);
 
 }  // namespace heddle

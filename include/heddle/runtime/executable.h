@@ -34,7 +34,7 @@ struct Argument {
 };
 
 /// Where and how one launch runs. It converts from a stream.
-struct Launch {
+struct LaunchOptions {
   Stream stream;
   /// Caps the SM count that the plan sees; 0 leaves it alone.
   int max_sms = 0;
@@ -55,9 +55,9 @@ class Executable {
     launch({.stream = stream}, list);
   }
   /// The same, with options and with arguments gathered at run time.
-  void launch(const Launch& options, std::span<const Argument> arguments) const;
+  void launch(const LaunchOptions& options, std::span<const Argument> arguments) const;
   /// The scratch memory that a launch with these arguments needs.
-  int64_t scratch_bytes(const Launch& options, std::span<const Argument> arguments) const;
+  int64_t scratch_bytes(const LaunchOptions& options, std::span<const Argument> arguments) const;
 
   const std::string& name() const;
   const Plan& plan() const;

@@ -143,7 +143,7 @@ class Slot : public Cursor {
   void acquire(const AcquireOptions& options = {}, SourceLine at = {}) const;
   /// Starts a `tma_load`, or a `bulk_load`, into this stage of one of the pipeline's buffers.
   void load(const View& from, const View& buffer, const TmaOptions& options = {}, SourceLine at = {}) const;
-  void load_bulk(const View& from, const View& buffer, const TmaOptions& options = {}, SourceLine at = {}) const;
+  void bulk_load(const View& from, const View& buffer, const TmaOptions& options = {}, SourceLine at = {}) const;
   /// In a ring that `tma_stores` drains: syncs the writers, and starts the store of this stage of a buffer.
   void store(const View& buffer, const View& to, const TmaOptions& options = {}, SourceLine at = {}) const;
   /// Hands the stage over. With TMA alone it does nothing.

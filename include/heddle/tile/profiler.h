@@ -55,7 +55,7 @@ class ProfiledKernel {
 
   const Kernel& kernel() const { return kernel_; }
   /// Launches it once, with scratch memory of its own, and waits. Throws `Error` if a log was too short.
-  Trace run(const Device& device, const std::vector<Argument>& arguments, Launch launch = {}) const;
+  Trace run(const Device& device, LaunchOptions launch, const std::vector<Argument>& arguments) const;
 
  private:
   /// The names alone.

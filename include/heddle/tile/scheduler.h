@@ -10,11 +10,11 @@ namespace heddle {
 /// One block's piece of the output.
 struct Tile {
   Slice rows, cols;
-  /// Which of the `TileOptions::layers`.
+  /// Which of the `TileSchedulerOptions::layers`.
   Value layer;
 };
 
-struct TileOptions {
+struct TileSchedulerOptions {
   /// The blocks of a cluster take this many adjacent tiles down (along x) and across (along y). Those along z
   /// all get the same tile, to share its work.
   std::array<int, 3> cluster{1, 1, 1};
@@ -30,7 +30,7 @@ class TileScheduler {
  public:
   /// The extents are host values.
   TileScheduler(const std::array<Operand, 2>& extents, const std::array<int64_t, 2>& tile,
-                const TileOptions& options = {}, SourceLine at = {});
+                const TileSchedulerOptions& options = {}, SourceLine at = {});
 
   /// Runs `body` for each of this block's tiles. Every role that calls it sees the same ones, in the same order.
   void for_each(const std::function<void(Tile)>& body, SourceLine at = {}) const { for_each(0, 1, body, at); }
@@ -39,7 +39,7 @@ class TileScheduler {
 
  private:
   std::array<int64_t, 2> tile_;
-  TileOptions options_;
+  TileSchedulerOptions options_;
   /// In clusters.
   Operand down_ = 0, across_ = 0, total_ = 0, resident_ = 0;
 };

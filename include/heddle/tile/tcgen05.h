@@ -45,7 +45,7 @@ void store(const Fragment& from, const TensorMemory& to, SourceLine at = {});
 void tcgen05_fence_before(SourceLine at = {});
 void tcgen05_fence_after(SourceLine at = {});
 
-struct Tcgen05Options {
+struct Tcgen05MmaOptions {
   /// Where false, the product replaces the sum.
   Operand accumulate = true;
 };
@@ -53,10 +53,10 @@ struct Tcgen05Options {
 /// One whole warp calls it; in a pair, one of the leader. Starts sum[128, N] += a[128, K] * b[K, N], for f16 or bf16
 /// into f32. The operands are as `wgmma`'s. In a pair, each block holds its own rows of `a` and of the sum, but only
 /// its half of the columns of `b`, all at the same addresses.
-void tcgen05_mma(const TensorMemory& sum, const View& a, const View& b, const Tcgen05Options& options = {},
+void tcgen05_mma(const TensorMemory& sum, const View& a, const View& b, const Tcgen05MmaOptions& options = {},
                  SourceLine at = {});
 
-struct CommitOptions {
+struct Tcgen05CommitOptions {
   /// As the kernel's tensor memory has it.
   int blocks = 1;
   /// A bit for the rank of each block whose barrier gets the arrival. By default: this block, or both of its pair.
@@ -64,7 +64,7 @@ struct CommitOptions {
 };
 
 /// The warp that issued the MMAs calls it. `barrier` gets one arrival when all of them so far have finished.
-void tcgen05_commit(const Barrier& barrier, const CommitOptions& options = {}, SourceLine at = {});
+void tcgen05_commit(const Barrier& barrier, const Tcgen05CommitOptions& options = {}, SourceLine at = {});
 
 /// Whether this block leads its pair.
 Value leads_pair(SourceLine at = {});

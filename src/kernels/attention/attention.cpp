@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "src/kernels/attention/form.h"
+#include "src/kernels/registry.h"
 #include "src/kernels/support.h"
 
 namespace heddle {
@@ -109,9 +110,9 @@ Call attention_call(const Target& target, const Tensor& q, const Tensor& k, cons
   return call;
 }
 
-void attention(const Device& device, const Launch& launch, const Tensor& q, const Tensor& k, const Tensor& v,
+void attention(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k, const Tensor& v,
                const Tensor& o, const AttentionOptions& options) {
-  run({attention_call(device.target(), q, k, v, o, options)}, device, launch);
+  run(device, launch, {attention_call(device.target(), q, k, v, o, options)});
 }
 
 }  // namespace heddle

@@ -133,11 +133,11 @@ Call gemm_call(const Target& target, const Tensor& a, const Tensor& b, const Ten
   return call;
 }
 
-void gemm(const Device& device, const Launch& launch, const Tensor& a, const Tensor& b, const Tensor& c,
+void gemm(const Device& device, const LaunchOptions& launch, const Tensor& a, const Tensor& b, const Tensor& c,
           const GemmOptions& options) {
   Target target = device.target();
   if (launch.max_sms > 0) target.sm_count = std::min(target.sm_count, launch.max_sms);
-  run({gemm_call(target, a, b, c, options)}, device, launch);
+  run(device, launch, {gemm_call(target, a, b, c, options)});
 }
 
 }  // namespace heddle

@@ -40,8 +40,8 @@ class SplitSums {
       for (size_t block = 0; block < sums.size(); ++block) {
         const std::vector<Value> values = sums[block].values();
         for (int slot = 0; slot < std::ssize(values); slot += 4) {
-          in_block(parts_, 0).store_run(place(rank - 1, block, slot),
-                                        {values.begin() + slot, values.begin() + slot + 4});
+          parts_.in_block(0).store_run(place(rank - 1, block, slot),
+                                       {values.begin() + slot, values.begin() + slot + 4});
         }
       }
       written_[0].in_block(0).with_scope(Scope::cluster).arrive();

@@ -1,6 +1,7 @@
 // gemm in the registry of operations.
 
 #include "heddle/kernels/gemm.h"
+#include "src/kernels/registry.h"
 #include "src/kernels/support.h"
 
 namespace heddle {

@@ -1,6 +1,7 @@
 // The row kernels in the registry of operations.
 
 #include "heddle/kernels/rows.h"
+#include "src/kernels/registry.h"
 
 namespace heddle {
 namespace {

@@ -101,18 +101,19 @@ Call cross_entropy_call(const Target& target, const Tensor& logits, const Tensor
   return call;
 }
 
-void softmax(const Device& device, const Launch& launch, const Tensor& x, const Tensor& y, const RowOptions& options) {
-  run({softmax_call(device.target(), x, y, options)}, device, launch);
-}
-
-void rmsnorm(const Device& device, const Launch& launch, const Tensor& x, const Tensor& w, const Tensor& y, double eps,
+void softmax(const Device& device, const LaunchOptions& launch, const Tensor& x, const Tensor& y,
              const RowOptions& options) {
-  run({rmsnorm_call(device.target(), x, w, y, eps, options)}, device, launch);
+  run(device, launch, {softmax_call(device.target(), x, y, options)});
 }
 
-void cross_entropy(const Device& device, const Launch& launch, const Tensor& logits, const Tensor& labels,
+void rmsnorm(const Device& device, const LaunchOptions& launch, const Tensor& x, const Tensor& w, const Tensor& y,
+             double eps, const RowOptions& options) {
+  run(device, launch, {rmsnorm_call(device.target(), x, w, y, eps, options)});
+}
+
+void cross_entropy(const Device& device, const LaunchOptions& launch, const Tensor& logits, const Tensor& labels,
                    const Tensor& loss, const RowOptions& options) {
-  run({cross_entropy_call(device.target(), logits, labels, loss, options)}, device, launch);
+  run(device, launch, {cross_entropy_call(device.target(), logits, labels, loss, options)});
 }
 
 }  // namespace heddle

@@ -9,5 +9,5 @@ int main() {
   std::ostringstream bytes;
   bytes << std::cin.rdbuf();
   const heddle::Artifact artifact = heddle::Artifact::from_bytes(bytes.str());
-  std::cout << artifact.name << heddle::signature(artifact.plan) << '\n';
+  std::cout << artifact.name << heddle::to_string(artifact.plan) << '\n';
 }

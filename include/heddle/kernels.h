@@ -1,0 +1,8 @@
+#pragma once
+
+// The library's tuned operations, and all that it takes to launch them.
+#include "heddle/heddle.h"
+#include "heddle/kernels/attention.h"
+#include "heddle/kernels/gemm.h"
+#include "heddle/kernels/operation.h"
+#include "heddle/kernels/rows.h"
