@@ -28,6 +28,8 @@ foreach(source IN LISTS sources)
                                           FAIL_REGULAR_EXPRESSION "No test cases matched")
 endforeach()
 
+add_subdirectory(docs)
+
 # What is shipped is tested as a user gets it. A quick build links the shared LLVM, and is not fit to ship.
 if(HEDDLE_INSTALL AND NOT HEDDLE_QUICK_BUILD)
   add_test(NAME package/libraries COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/libraries $<TARGET_FILE_DIR:heddle>)
