@@ -27,12 +27,14 @@ struct Trial {
   std::string skipped;
 };
 
+/// What `autotune` found.
 struct Tuning {
   /// The winner's position among the configs, and its kernel, loaded.
   size_t best;
   Executable kernel;
   /// The winner came from the cache, and nothing was timed.
   bool remembered;
+  /// One for each config.
   std::vector<Trial> trials;
 };
 

@@ -6,6 +6,7 @@
 
 namespace heddle {
 
+/// Where the disk cache is, and how full.
 struct CacheInfo {
   /// HEDDLE_CACHE_DIR, or else "heddle" in the user's XDG cache folder. Empty if there is neither.
   std::string directory;

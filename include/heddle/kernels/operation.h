@@ -43,12 +43,16 @@ class Keys {
   DType type(const std::string& key) const;
 };
 
+/// Tensors by name.
 using Tensors = std::map<std::string, Tensor>;
 
+/// What the launcher, Python and `warm_up` know of an operation.
 struct Operation {
+  /// A size or an option; `fallback` is its default.
   struct Key {
     std::string name, fallback, help;
   };
+  /// An input or an output.
   struct TensorSpec {
     std::string name;
     Access access = Access::in;

@@ -9,6 +9,7 @@
 
 namespace heddle {
 
+/// The longest row.
 inline constexpr int64_t kMaxRowColumns = 262144;
 /// A row with this label has a loss of 0.
 inline constexpr int64_t kIgnoredLabel = -100;
