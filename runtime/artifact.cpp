@@ -42,6 +42,12 @@ void validate_node(const Plan& plan, size_t position) {
     case Op::stride:
       return check(argument(true) && within(node.b, plan.parameters[node.a].extents.size()), "a stride of no tensor");
     case Op::scalar: return check(argument(false), "an unknown scalar");
+    case Op::device_id:
+    case Op::device_count:
+    case Op::peer_offset:
+    case Op::multicast_offset:
+      return check(argument(true) && (node.op != Op::peer_offset || within(node.b, position)),
+                   "the peers of no tensor");
     default: break;
   }
   if (node.op < Op::add) return;

@@ -215,6 +215,10 @@ int64_t Binding::evaluate(const Plan::Node& node) const {
     case Op::max_clusters: return capacity_.max_clusters;
     case Op::scratch: return static_cast<int64_t>(scratch_);
     case Op::zeroed_scratch: return static_cast<int64_t>(zeroed_scratch_);
+    case Op::device_id:
+    case Op::device_count:
+    case Op::peer_offset:
+    case Op::multicast_offset: return ask_peers(node);
     case Op::select: return values_[node.a] != 0 ? values_[node.b] : values_[node.c];
     case Op::convert:
       if (node.type == i64) return values_[node.a];
@@ -231,6 +235,43 @@ int64_t Binding::evaluate(const Plan::Node& node) const {
   const std::string text = to_string(plan_, static_cast<Plan::Ref>(&node - plan_.nodes.data()));
   if (!result) refuse("{} divides by zero", text);
   refuse("{} is {}, which overflows i32; compute it in i64", text, *result);
+}
+
+int64_t Binding::ask_peers(const Plan::Node& node) const {
+  const Plan::Parameter& wanted = plan_.parameters[node.a];
+  const Peers* peers = arguments_[node.a].tensor->peers;
+  if (!peers) refuse("argument '{}' must be symmetric; take it from Team::allocate, or set its peers", wanted.name);
+  const int64_t count = std::ssize(peers->addresses);
+  if (count > Peers::kMaxDevices || peers->device_id < 0 || peers->device_id >= count ||
+      !peers->addresses[peers->device_id]) {
+    refuse(
+        "the peers of argument '{}' have {} addresses, and the id {}; they need at most {}, this device's among them",
+        wanted.name, count, peers->device_id, Peers::kMaxDevices);
+  }
+  if (node.op == Op::device_id) return peers->device_id;
+  if (node.op == Op::device_count) return count;
+
+  const void* copy = peers->multicast;
+  if (node.op == Op::peer_offset) {
+    const int64_t id = values_[node.b];
+    if (id < 0 || id >= count)
+      refuse("'{}' is wanted on device {} = {}, but its team has {}", wanted.name, to_string(plan_, node.b), id, count);
+    copy = peers->addresses[id];
+    if (!copy) {
+      refuse("device {} has no address for '{}' on device {}; the two must be joined by NVLink or PCIe peer access",
+             peers->device_id, wanted.name, id);
+    }
+  } else if (!copy) {
+    refuse(
+        "the kernel stores to '{}' on all devices, but it has no multicast address: that needs several GPUs on an "
+        "NVSwitch; store to each with on_device instead",
+        wanted.name);
+  }
+  const uint64_t offset =
+      reinterpret_cast<uintptr_t>(copy) - reinterpret_cast<uintptr_t>(peers->addresses[peers->device_id]);
+  if (offset % wanted.alignment != 0)
+    refuse("the copies of argument '{}' are not all aligned alike, to {} bytes", wanted.name, wanted.alignment);
+  return static_cast<int64_t>(offset);
 }
 
 int64_t Binding::zeroed_scratch_bytes() const {

@@ -63,6 +63,7 @@ class Binding {
   void check_grid();
   void evaluate();
   int64_t evaluate(const Plan::Node& node) const;
+  int64_t ask_peers(const Plan::Node& node) const;
 
   const std::string& kernel_;
   const Plan& plan_;

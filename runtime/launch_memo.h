@@ -56,7 +56,7 @@ class LaunchMemo {
   };
   using Slots = std::array<Slot, size_t{1} << kSlotBits>;
 
-  /// Empty for arguments that are too many or malformed.
+  /// Empty for arguments that are too many or malformed, or that have peers, which may change under one pointer.
   class Key {
    public:
     Key(int max_sms, std::span<const Argument> arguments) {
@@ -66,6 +66,7 @@ class LaunchMemo {
         const Tensor* tensor = argument.kind == Argument::Kind::tensor ? argument.tensor : nullptr;
         const int rank = tensor ? tensor->rank : 0;
         if (rank < 0 || rank > Tensor::kMaxRank || words_.data() + words_.size() - next < 2 + 2 * rank) return;
+        if (tensor && tensor->peers) return;
         if (tensor) {
           *next++ = uint64_t{static_cast<uint32_t>(tensor->device)} << 32 | rank << 16 | tensor->type.code << 8;
           *next++ = reinterpret_cast<uintptr_t>(tensor->data);

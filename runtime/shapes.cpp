@@ -55,7 +55,9 @@ Known evaluate(const Plan& plan, const std::vector<const Argument*>& placed, con
   if (node.op == Op::constant) return node.value;
   if (node.op == Op::dim) return dimension(plan, placed, node.a);
   if (node.op == Op::scalar && placed[node.a]->kind == Argument::Kind::integer) return placed[node.a]->integer;
-  if (node.op < Op::add || !values[node.a]) return std::nullopt;
+  if (node.op == Op::device_count && placed[node.a] && placed[node.a]->tensor->peers)
+    return std::ssize(placed[node.a]->tensor->peers->addresses);
+  if (node.op < Op::add || node.op > Op::convert || !values[node.a]) return std::nullopt;
   const int64_t a = *values[node.a];
   if (node.op == Op::convert) return node.type == boolean ? a != 0 : wrap(node.type, static_cast<uint64_t>(a));
   if (node.op == Op::select) return values[a != 0 ? node.b : node.c];

@@ -6,6 +6,7 @@
 #include "heddle/dsl/control.h"
 #include "heddle/dsl/debug.h"
 #include "heddle/dsl/dependent_launch.h"
+#include "heddle/dsl/devices.h"
 #include "heddle/dsl/instruction.h"
 #include "heddle/dsl/launch.h"
 #include "heddle/dsl/math.h"

@@ -10,4 +10,5 @@
 #include "heddle/runtime/plan.h"
 #include "heddle/runtime/shapes.h"
 #include "heddle/runtime/target.h"
+#include "heddle/runtime/team.h"
 #include "heddle/runtime/tensor.h"

@@ -89,11 +89,6 @@ void check_run(const View& view, int64_t count, SourceLine at) {
   if (count < 1 || (count > 1 && view.rank() == 0)) refuse(at, "cannot access a run of {} elements of {}", count, view);
 }
 
-void check_writable(const View& view, SourceLine at) {
-  if (view.access == Access::in)
-    refuse(at, "cannot write to '{}', which is declared as an input; declare it with in_out", view.name);
-}
-
 Value update(const View& view, Combine combine, const Index& index, std::vector<Operand> values,
              const AccessOptions& options, SourceLine at) {
   const CallSite site(at);
@@ -106,6 +101,11 @@ Value update(const View& view, Combine combine, const Index& index, std::vector<
 }
 
 }  // namespace
+
+void dsl::check_writable(const View& view, SourceLine at) {
+  if (view.access == Access::in)
+    refuse(at, "cannot write to '{}', which is declared as an input; declare it with in_out", view.name);
+}
 
 Value View::load(const Index& index, const AccessOptions& options, SourceLine at) const {
   return load_run(index, 1, options, at)[0];
@@ -147,9 +147,12 @@ void View::store_run(const Index& first, const std::vector<Value>& values, const
   const CallSite site(at);
   check_run(*this, std::ssize(values), at);
   check_writable(*this, at);
+  const bool to_all = reach == Reach::all_devices && options.order == Order::weak;
+  View addressed = *this;
+  if (to_all) addressed.reach = Reach::own;
   for (int done = 0, width = 0; done < std::ssize(values); done += width) {
     const Index index = advanced(first, done);
-    std::vector<Operand> operands{address(index)};
+    std::vector<Operand> operands{addressed.address(index)};
     width = access_width(*this, index, static_cast<int>(values.size()) - done, options);
     if (width * type.bits() < 8)
       refuse(at, "a store to {} must cover whole bytes, from a position known to start one", *this);
@@ -158,7 +161,9 @@ void View::store_run(const Index& first, const std::vector<Value>& values, const
     for (int next = done; next < done + width; ++next)
       elements.push_back(Operand(values[next]).as(type, "the value stored").to(stored_type(*this)));
     for (const Operand& unit : to_units(elements, options)) operands.push_back(unit);
-    instruction("store", attributes(*this, width * type.bits() / 8, options), operands,
+    const int bytes = width * type.bits() / 8;
+    instruction(to_all ? "store_to_all" : "store",
+                to_all ? std::vector<Attribute>{bytes} : attributes(*this, bytes, options), operands,
                 guard(*this, index, options, at));
   }
 }

@@ -74,6 +74,7 @@ View declare_tensor(const std::string& name, DType type, Access access, const In
   }
   plan.parameters.push_back(std::move(parameter));
   recorder.program.buffers.push_back({.name = name, .space = Space::global, .type = type, .argument = argument});
+  if (options.symmetric) declare_symmetric(argument, at);
   return view;
 }
 

@@ -203,7 +203,7 @@ Plan::Ref Recorder::host(const Operand& value, const std::string& what) {
   if (facts_[id].host_depth < 0) {
     refuse(value.at(),
            "{} must be known on the host, but the {} made at {} is not; build it from integer constants, dimensions, "
-           "strides and scalar parameters",
+           "strides, scalar parameters and the device's id",
            what, known.type(), known.ref().made);
   }
   return host_node(id, value.at());

@@ -155,6 +155,13 @@ std::pair<std::optional<Value>, int64_t> split_constant(const Operand& integer);
 /// A dense view's axes.
 std::vector<Axis> dense_axes(const Index& extents, const Index& strides, SourceLine at);
 
+/// Makes a launch look for the peers of a tensor parameter.
+void declare_symmetric(int32_t argument, SourceLine at);
+/// Refuses a view of all devices' copies.
+void check_single_copy(const View& view, SourceLine at);
+/// Refuses a view of an input.
+void check_writable(const View& view, SourceLine at);
+
 /// Fences and syncs for the barriers declared so far, unless that is done.
 void publish_barriers(SourceLine at);
 /// Settles the block's size and the roles' register budgets, once all roles are known.

@@ -252,6 +252,7 @@ View View::unchecked() const {
 
 Value View::address(const Index& index, SourceLine at) const {
   const CallSite site(at);
+  check_single_copy(*this, at);
   Offset offset{space == Space::global ? i64 : i32};
   for_each_axis(*this, index, at, [&](const Axis& each, const Operand& position) {
     if (each.panel != 0) return offset.add_in_panels(each, position);

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "runtime/support.h"
-#include "src/sim/machine.h"
+#include "src/sim/team.h"
 
 namespace heddle {
 namespace sim {
@@ -130,10 +130,19 @@ class SimulatedModule final : public Module {
                                                : Tensor(reinterpret_cast<void*>(binding[buffer.address]), buffer.type,
                                                         {binding[buffer.size] * 8 / buffer.type.bits()});
     const auto begin = reinterpret_cast<uint64_t>(tensor.data);
-    return {.begin = begin,
-            .end = begin + tensor.span_bytes(),
-            .writable = buffer.argument < 0 || plan.parameters[buffer.argument].access != Access::in,
-            .tensor = tensor};
+    Range range{.begin = begin,
+                .end = begin + tensor.span_bytes(),
+                .writable = buffer.argument < 0 || plan.parameters[buffer.argument].access != Access::in,
+                .tensor = tensor};
+    range.tensor.peers = nullptr;
+    if (!tensor.peers || !plan.is_symmetric(buffer.argument)) return range;
+    const Peers& peers = *tensor.peers;
+    const auto offset = [&](const void* copy) {
+      return reinterpret_cast<uint64_t>(copy) - reinterpret_cast<uint64_t>(peers.addresses[peers.device_id]);
+    };
+    for (const void* copy : peers.addresses) range.peer_offsets.push_back(copy ? offset(copy) : 0);
+    if (peers.multicast) range.multicast_offset = offset(peers.multicast);
+    return range;
   }
 
   std::shared_ptr<SimulatedGpu> gpu_;
@@ -155,20 +164,26 @@ Executable load(const Kernel& kernel, const std::string& object, const Device& d
 }  // namespace sim
 
 Simulator::Simulator(const SimulatorOptions& options) : machine_(std::make_shared<sim::Machine>(options)) {
-  if (options.target.sm_count < 1 || options.devices < 1 || options.devices > 64 || options.max_findings < 1) {
+  if (options.target.sm_count < 1 || options.devices < 1 || options.devices > Peers::kMaxDevices ||
+      options.max_findings < 1) {
     detail::fail(
         "the simulator was given {} SMs, {} devices and {} findings at most; each must be positive, and devices at "
-        "most 64",
-        options.target.sm_count, options.devices, options.max_findings);
+        "most {}",
+        options.target.sm_count, options.devices, options.max_findings, Peers::kMaxDevices);
   }
+  std::vector<Device> devices;
+  devices.reserve(options.devices);
   for (int index = 0; index < options.devices; ++index)
-    devices_.emplace_back(std::make_shared<sim::SimulatedGpu>(machine_, index));
+    devices.emplace_back(std::make_shared<sim::SimulatedGpu>(machine_, index));
+  members_ = sim::form_team(machine_, devices);
 }
 
-Device Simulator::device(int index) const {
-  if (index < 0 || index >= std::ssize(devices_))
-    detail::fail("there is no simulated device {}: the simulator has {}", index, devices_.size());
-  return devices_[index];
+Device Simulator::device(int index) const { return team(index).device(); }
+
+Team Simulator::team(int index) const {
+  if (index < 0 || index >= std::ssize(members_))
+    detail::fail("there is no simulated device {}: the simulator has {}", index, members_.size());
+  return members_[index];
 }
 
 std::vector<BankConflicts> Simulator::bank_conflicts() const { return machine_->bank_conflicts(); }

@@ -131,15 +131,19 @@ Engine::Engine(const SimulatorOptions& options, std::vector<Run> runs, const All
     if (blocks > UINT32_MAX) detail::fail("{} blocks are queued, which is more than the simulator can run", blocks);
     if (run.code->has_raw_accesses) written.emplace_back(0, UINT64_MAX);
     for (const Range& range : run.ranges) {
-      if (range.writable) written.emplace_back(range.begin, range.end);
+      if (!range.writable) continue;
+      written.emplace_back(range.begin, range.end);
+      for (const uint64_t offset : range.peer_offsets) written.emplace_back(range.begin + offset, range.end + offset);
     }
+    several_streams_ |= run.stream != runs_[0].stream;
   }
   std::ranges::sort(written);
   written.erase(std::ranges::unique(written).begin(), written.end());
   for (Run& run : runs_) {
     for (Range& range : run.ranges) {
-      range.tracked = std::ranges::any_of(
-          written, [&](const auto& other) { return other.first < range.end && range.begin < other.second; });
+      range.tracked = !range.peer_offsets.empty() || std::ranges::any_of(written, [&](const auto& other) {
+        return other.first < range.end && range.begin < other.second;
+      });
     }
   }
   active = this;
@@ -288,6 +292,10 @@ bool Engine::start_cluster() {
   if (run.started == 0) {
     if (run.prepare) run.prepare();
     if (run.program().plan.dependent_launch) run.overlapped = count_overlapped(runs_, run);
+    run.waited.raise(run.previous_end());
+    for (const Run& other : concurrent_runs()) {
+      if (run.follows(other)) run.waited.join(other.learnt);
+    }
   }
   Cluster& cluster = clusters_.emplace_back();
   const auto size = static_cast<uint32_t>(run.program().plan.cluster_size());
@@ -324,6 +332,7 @@ void Engine::start_block(Block& block) {
     Thread& thread = block.threads[index];
     thread.block = &block;
     thread.index = static_cast<uint16_t>(index);
+    if (several_streams_ && !program.plan.dependent_launch) thread.clock = block.run->waited;
     thread.fiber = context::make_fcontext(block.stacks.get() + (index + 1) * stack_bytes, stack_bytes, Fibers::start);
     ready_.push_back(&thread);
   }

@@ -82,6 +82,8 @@ class Engine {
   bool has_suspicion() const { return suspicion_.has_value(); }
 
   const Run& run_of(uint32_t block) const;
+  /// All launches, if they are on several streams; otherwise none, since their order then says all.
+  std::span<const Run> concurrent_runs() const { return {runs_.data(), several_streams_ ? runs_.size() : 0}; }
   /// `deed` as one side of a finding.
   Finding::Party party(const Deed& deed, std::string action) const;
   /// The history of the 16 bytes of global memory around `address`.
@@ -127,6 +129,7 @@ class Engine {
 
   static thread_local Engine* active;
   std::vector<Run> runs_;
+  bool several_streams_ = false;
   size_t first_unfinished_ = 0;
   std::list<Cluster> clusters_;
   std::deque<Thread*> ready_;

@@ -51,6 +51,7 @@ void retire_thread(Engine& engine, Thread& thread) {
   block.last_exit = thread.deed();
   // Only others' accesses and asynchronous ones need what the threads knew at their end.
   if (!block.visitors.empty()) thread.release(block.exited);
+  if (thread.listened && !engine.concurrent_runs().empty()) block.run->learnt.join(thread.clock);
   const Warpgroup& warpgroup = block.warpgroups[thread.index / 128];
   if (!engine.checks || warpgroup.pending.empty()) return;
   const Warpgroup::Use& last = warpgroup.held.back();

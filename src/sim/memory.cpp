@@ -49,19 +49,29 @@ Shape global_index(const Tensor& tensor, int64_t bytes) {
   return index;
 }
 
+bool is_on_peer(const Range& range, uint64_t address, size_t bytes) {
+  return std::ranges::any_of(range.peer_offsets, [&](uint64_t offset) { return range.holds(address - offset, bytes); });
+}
+
 /// `address` is an offset in shared memory, or a global address.
 std::string element_name(const Run& run, int number, int64_t address) {
   const ir::Buffer& buffer = run.program().buffers[number];
   const Range& range = run.ranges[number];
-  return buffer.name + to_string(buffer.space == Space::shared
-                                     ? shared_index(buffer, address - buffer.offset)
-                                     : global_index(range.tensor, address - static_cast<int64_t>(range.begin)));
+  if (buffer.space == Space::shared) return buffer.name + to_string(shared_index(buffer, address - buffer.offset));
+  const auto from_start = [&](uint64_t offset) { return address - static_cast<int64_t>(range.begin + offset); };
+  if (range.peer_offsets.empty()) return buffer.name + to_string(global_index(range.tensor, from_start(0)));
+  // An access that strays is put down to the nearest copy.
+  const auto middle = static_cast<int64_t>(range.end - range.begin) / 2;
+  const auto nearest = std::ranges::min_element(range.peer_offsets, {},
+                                                [&](uint64_t offset) { return std::abs(from_start(offset) - middle); });
+  return format("{}{} on device {}", buffer.name, global_index(range.tensor, from_start(*nearest)),
+                nearest - range.peer_offsets.begin());
 }
 
 bool holds(const Run& run, int number, bool is_shared, uint64_t address, size_t bytes) {
   const Range& range = run.ranges[number];
-  return (run.program().buffers[number].space == Space::shared) == is_shared && address >= range.begin &&
-         address <= range.end && bytes <= range.end - address;
+  return (run.program().buffers[number].space == Space::shared) == is_shared &&
+         (range.holds(address, bytes) || is_on_peer(range, address, bytes));
 }
 
 int find_buffer(const Run& run, bool is_shared, uint64_t address, size_t bytes, int preferred) {
@@ -122,6 +132,16 @@ Place locate(Engine& engine, const Thread& thread, const Request& request) {
   if (address % request.alignment != 0) refuse_access(engine, thread, request, address, Kind::misaligned);
   if (is_shared) return {block->shared.data() + address, block};
   return {reinterpret_cast<uint8_t*>(address), nullptr, number < 0 || run.ranges[number].tracked};
+}
+
+std::vector<uint64_t> stored_addresses(const Run& run, uint64_t address) {
+  for (const Range& range : run.ranges) {
+    if (!range.multicast_offset || !range.holds(address - *range.multicast_offset, 1)) continue;
+    std::vector<uint64_t> copies = range.peer_offsets;
+    for (uint64_t& copy : copies) copy += address - *range.multicast_offset;
+    return copies;
+  }
+  return {address};
 }
 
 void locate_pieces(Engine& engine, const Thread& thread, std::span<const uint32_t> offsets) {

@@ -30,6 +30,8 @@ struct Request {
 
 /// Finds the bytes, or ends the simulation with a finding.
 Place locate(Engine& engine, const Thread& thread, const Request& request);
+/// Where a store to a global address lands: there, or for a multicast address, in each device's copy.
+std::vector<uint64_t> stored_addresses(const Run& run, uint64_t address);
 /// Checks that the 16 bytes at each of `offsets` lie in one buffer of shared memory.
 void locate_pieces(Engine& engine, const Thread& thread, std::span<const uint32_t> offsets);
 

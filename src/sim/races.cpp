@@ -36,6 +36,9 @@ const MBarrier* barrier_of(const Stamp& stamp, const Thread& witness) {
 std::string race_fix(const Engine& engine, const Touch& earlier, const Touch& later, const Thread& witness) {
   if (earlier.atomic && later.atomic) return "give both atomics a scope that holds both threads";
   if (const Run& other = engine.run_of(earlier.deed.block); &other != witness.block->run) {
+    if (other.device != witness.block->run->device)
+      return "order the devices with sync_devices, or with send_signal after the first access and a wait before the "
+             "second";
     return witness.block->run->follows(other)
                ? "this launch may start before the other has ended: call wait_for_previous_kernel before the access"
                : "order the launches with a stream or an event, or signal between them";
@@ -179,7 +182,11 @@ class Checker {
   bool is_of_earlier_launch(const Stamp& stamp) const {
     if (run_.owns(stamp.block)) return false;
     const Run& other = engine_.run_of(stamp.block);
-    return run_.follows(other) && (!run_.overlaps(other) || known(run_.previous_end()));
+    if (run_.follows(other) && (!run_.overlaps(other) || known(run_.previous_end()))) return true;
+    // A signal from a launch also says that those before it have ended.
+    return std::ranges::any_of(engine_.concurrent_runs(), [&](const Run& sender) {
+      return sender.follows(other) && known(sender.previous_end());
+    });
   }
 
   bool within_scope(const Touch& earlier) const {

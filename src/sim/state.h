@@ -71,6 +71,8 @@ struct Thread {
   State state = State::ready;
   /// It has looked at something that another thread may change, since its loop last came round.
   bool polled = false;
+  /// It has made an ordered read of global memory, so it may know of launches on other streams.
+  bool listened = false;
 
   /// What it knows of others, and its own counts, which change too often to keep in a shared clock.
   Clock clock;
@@ -257,6 +259,13 @@ struct Range {
   /// Reads need no history where nothing that runs now could write.
   bool tracked = true;
   Tensor tensor;
+  /// Of a symmetric tensor: the bytes from here to each device's copy, and to the addresses that stand for them all.
+  std::vector<uint64_t> peer_offsets;
+  std::optional<uint64_t> multicast_offset;
+
+  bool holds(uint64_t address, size_t bytes) const {
+    return address >= begin && address <= end && bytes <= end - address;
+  }
 };
 
 /// One launch.
@@ -280,8 +289,9 @@ struct Run {
   std::vector<uint64_t> after;
   /// A dependent launch overlaps this many launches before it in its stream, until a thread knows `previous_end`.
   uint64_t overlapped = 0;
-  /// A clock that has reached `previous_end`, for the threads that wait for it to share.
-  Clock waited;
+  /// What a thread knows once the launches before this one have ended; and what this one's threads have learnt of other
+  /// streams, which the launches after it inherit.
+  Clock waited, learnt;
   /// It lets the next launch start before it has waited itself.
   bool releases_early = false;
 

@@ -215,6 +215,9 @@ void check_sides(const View& global, const View& shared, bool stores, SourceLine
   }
   if (global.type != shared.type || global.rank() != shared.rank() || shared.rank() == 0)
     fail(at, "a copy needs one type and shape on both sides, but got {} and {}", global, shared);
+  if (!stores && global.reach == Reach::all_devices)
+    fail(at, "{} stands for all devices' copies, so it cannot be loaded or prefetched; pick one with on_device",
+         global);
   if (stores && global.access == Access::in)
     fail(at, "cannot write to '{}', which is declared as an input; declare it with in_out", global.name);
 }

@@ -10,15 +10,6 @@ namespace heddle::testing {
 
 namespace {
 
-Kernel without(const Kernel& kernel, ir::Id removed) {
-  ir::Program program = kernel.program();
-  std::vector<ir::Id> order(program.ops.size());
-  std::iota(order.begin(), order.end(), 0);
-  order.erase(order.begin() + removed);
-  ir::compact(program, order);
-  return Kernel(std::move(program));
-}
-
 /// The text of a run's findings; empty if it has none.
 std::string simulate(const Kernel& kernel, const Launcher& launcher) {
   const Device simulated = Simulator({.target = kernel.target()}).device();
@@ -32,6 +23,15 @@ std::string simulate(const Kernel& kernel, const Launcher& launcher) {
 }
 
 }  // namespace
+
+Kernel without(const Kernel& kernel, uint32_t removed) {
+  ir::Program program = kernel.program();
+  std::vector<ir::Id> order(program.ops.size());
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(order.begin() + removed);
+  ir::compact(program, order);
+  return Kernel(std::move(program));
+}
 
 int check_mutants(const Kernel& kernel, const Launcher& launcher, const std::vector<Excuse>& excuses, SourceLine at) {
   INFO(to_string(at));

@@ -6,6 +6,9 @@
 
 namespace heddle::testing {
 
+/// The kernel less one of its ops.
+Kernel without(const Kernel& kernel, uint32_t removed);
+
 /// Ops that a kernel can do without at the size that is run.
 struct Excuse {
   /// Of the instruction table: "wgmma.fence", "sync_warp".

@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "tests/support/testing.h"
+#include "tests/support/launcher.h"
 #include "tools/heddle/catalog.h"
 #include "tools/heddle/commands.h"
 #include "tools/heddle/files.h"
@@ -22,47 +22,6 @@ using Json = nlohmann::json;
 namespace fs = std::filesystem;
 
 namespace {
-
-struct Ending {
-  int status;
-  std::string out, err;
-
-  /// The one object that is all of standard output.
-  Json json(int expected_status = 0) const {
-    INFO(out << err);
-    REQUIRE(status == expected_status);
-    return Json::parse(out);
-  }
-};
-
-/// A working folder with an empty cache. Starting a GPU takes a second, so commands get the simulator unless they ask.
-class Session {
- public:
-  Ending operator()(const std::string& words, const std::string& variables = {}) const {
-    const std::string binary = fs::read_symlink("/proc/self/exe").replace_filename("heddle");
-    const std::string command = "cd '" + folder.path + "' && env HEDDLE_CACHE_DIR=cache HEDDLE_DEVICE=sim " +
-                                variables + " '" + binary + "' " + words + " >stdout 2>stderr";
-    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): as a user's shell would.
-    REQUIRE(WIFEXITED(status));
-    return {WEXITSTATUS(status), read("stdout"), read("stderr")};
-  }
-
-  void check_bad(const std::string& words, const std::vector<std::string>& parts, const std::string& variables = {},
-                 SourceLine at = {}) const {
-    INFO(words);
-    const Ending ending = (*this)(words, variables);
-    CHECK(ending.status == 2);
-    CHECK(ending.out.empty());
-    check_mentions(ending.err, parts, at);
-  }
-
-  std::string read(const std::string& name) const { return read_file(folder / name); }
-  void write(const std::string& name, const HostTensors& tensors) const {
-    write_file(folder / name, to_safetensors(tensors));
-  }
-
-  TemporaryFolder folder;
-};
 
 HostTensor tensor_of(DType type, const Shape& shape, const Numbers& values) {
   HostTensor tensor(type, shape);

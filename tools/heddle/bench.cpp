@@ -22,10 +22,11 @@ struct Case {
 /// The entry's own cases, unless the keys given would change their sizes.
 std::vector<Case> choose_cases(const Request& request, const Device& device) {
   const Keys given = parse_keys(request.keys);
-  if (!request.name.empty()) find_entry(request.name);
+  if (!request.name.empty() && find_entry(request.name).spans_devices)
+    detail::fail("{} spans devices, and bench times kernels on one; check it with run", request.name);
   std::vector<Case> cases;
   for (const auto& [name, entry] : catalog()) {
-    if (!request.name.empty() && name != request.name) continue;
+    if (entry.spans_devices || (!request.name.empty() && name != request.name)) continue;
     std::vector<Case> own;
     bool overridden = device.is_simulated();
     for (const std::string& text : entry.bench_cases) {

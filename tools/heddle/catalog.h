@@ -37,6 +37,8 @@ struct Entry {
   std::function<Peer(const Device& device, const Keys& keys)> peer;
   /// What `heddle bench` runs when given no sizes, each as "key=value key=value".
   std::vector<std::string> bench_cases;
+  /// It runs on as many devices as its key "devices" says: see team.h.
+  bool spans_devices = false;
 };
 
 /// By name.

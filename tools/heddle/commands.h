@@ -23,6 +23,10 @@ struct Request {
   std::string trace;
   int regions = 256;
 
+  /// For a kernel that spans GPUs.
+  int member = 0;
+  std::string rendezvous;
+
   /// For the simulator.
   uint64_t seed = 0;
   int sm_count = 0;

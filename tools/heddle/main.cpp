@@ -35,6 +35,12 @@ int dispatch(int count, char** words) {
   run->add_option("--regions", request.regions, "The most regions that a warpgroup's trace holds")
       ->check(CLI::Range(1, 65536))
       ->needs(trace);
+  CLI::Option* rendezvous =
+      run->add_option("--rendezvous", request.rendezvous, "Several GPUs: a new file through which the processes meet")
+          ->check(check_path);
+  run->add_option("--member", request.member, "Several GPUs: the device that this process is, from 0")
+      ->check(CLI::NonNegativeNumber)
+      ->needs(rendezvous);
   run->add_option("--seed", request.seed, "Simulator: pick a random schedule");
   run->add_option("--sms", request.sm_count, "Simulator: the number of SMs")->check(CLI::Range(1, 1024));
   run->add_flag("--no-checks", request.no_checks, "Simulator: look for no races");

@@ -82,13 +82,7 @@ Tensors Problem::shapes() const {
   return tensors;
 }
 
-Resident Problem::upload(const Device& device) {
-  Resident resident;
-  for (const Operation::TensorSpec& spec : specs) {
-    const Buffer& buffer = resident.buffers[spec.name] = device.allocate(spec.type, spec.shape);
-    resident.tensors[spec.name] = buffer;
-    resident.bytes += buffer.span_bytes();
-  }
+const HostTensors& Problem::inputs() {
   if (!inputs_) {
     HostTensors& made = inputs_.emplace();
     for (const Operation::TensorSpec& spec : specs) {
@@ -98,11 +92,30 @@ Resident Problem::upload(const Device& device) {
     }
     if (entry.shape_inputs) entry.shape_inputs(keys, made);
   }
+  return *inputs_;
+}
+
+Resident Problem::upload(const Device& device) {
+  Resident resident;
+  for (const Operation::TensorSpec& spec : specs) {
+    const Buffer& buffer = resident.buffers[spec.name] = device.allocate(spec.type, spec.shape);
+    resident.tensors[spec.name] = buffer;
+    resident.bytes += buffer.span_bytes();
+  }
   for (const Operation::TensorSpec& spec : specs) {
     const Buffer& buffer = resident.buffers[spec.name];
-    spec.access == Access::out ? buffer.fill_bytes(0xff) : buffer.write_bytes(inputs_->at(spec.name).bytes);
+    spec.access == Access::out ? buffer.fill_bytes(0xff) : buffer.write_bytes(inputs().at(spec.name).bytes);
   }
   return resident;
+}
+
+void Problem::launch(const Device& device, const Tensors& tensors, Readiness& ready) const {
+  for (const Call& call : entry.operation.calls(keys, tensors, device.target())) {
+    std::optional<Executable> kernel;
+    ready.time(call,
+               [&](const Kernel& recorded, const CompileOptions& how) { kernel = compile(recorded, device, how); });
+    if (kernel) kernel->launch({}, call.launch_arguments());
+  }
 }
 
 HostTensors Problem::download(const Resident& resident) const {

@@ -39,8 +39,11 @@ class Problem {
 
   /// The tensors' types and shapes, with no memory.
   Tensors shapes() const;
+  const HostTensors& inputs();
   /// Copies the inputs to a device, beside poisoned outputs.
   Resident upload(const Device& device);
+  /// Compiles its kernels, and queues them on the default stream.
+  void launch(const Device& device, const Tensors& tensors, Readiness& ready) const;
   HostTensors download(const Resident& resident) const;
   Verdict check(const HostTensors& outputs) const;
 

@@ -3,6 +3,7 @@
 #include "tools/heddle/files.h"
 #include "tools/heddle/json.h"
 #include "tools/heddle/safetensors.h"
+#include "tools/heddle/team.h"
 #include "tools/heddle/trace.h"
 
 namespace heddle::tool {
@@ -79,6 +80,12 @@ int run_command(const Request& request) {
   SimulatorOptions options{
       .seed = request.seed, .checks = !request.no_checks, .count_bank_conflicts = request.bank_conflicts};
   if (request.sm_count != 0) options.target.sm_count = request.sm_count;
+  const bool spans = problem.entry.spans_devices;
+  if (spans) options.devices = static_cast<int>(problem.keys.count("devices"));
+  if (spans && !request.trace.empty()) detail::fail("--trace is for kernels that run on one device");
+  if (!request.rendezvous.empty() && (!spans || device.is_simulated()))
+    detail::fail(
+        "--rendezvous and --member are for kernels that span GPUs; the simulator runs all devices in one process");
   const Simulator simulator(options);
   if (device.is_simulated()) {
     device = simulator.device();
@@ -87,13 +94,11 @@ int run_command(const Request& request) {
   }
 
   Outcome outcome;
-  const Resident resident = problem.upload(device);
-  for (const Call& call : problem.entry.operation.calls(problem.keys, resident.tensors, device.target())) {
-    std::optional<Executable> kernel;
-    outcome.ready.time(
-        call, [&](const Kernel& recorded, const CompileOptions& how) { kernel = compile(recorded, device, how); });
-    if (kernel) kernel->launch({}, call.launch_arguments());
-  }
+  const std::vector<Team> members =
+      spans ? open_team(request, device, simulator, options.devices) : std::vector<Team>();
+  const std::vector<Resident> residents =
+      spans ? launch_on_team(problem, members, outcome.ready) : std::vector{problem.upload(device)};
+  if (!spans) problem.launch(device, residents[0].tensors, outcome.ready);
   try {
     device.synchronize();
   } catch (const FindingsError& error) {
@@ -104,7 +109,8 @@ int run_command(const Request& request) {
     return kWrong;
   }
   if (outcome.findings.empty()) {
-    const HostTensors outputs = problem.download(resident);
+    const HostTensors outputs =
+        spans ? download_from_team(problem, members[0], residents[0]) : problem.download(residents[0]);
     outcome.verdict = problem.check(outputs);
     if (!request.output.empty()) write_file(request.output, to_safetensors(outputs));
   }

@@ -1,7 +1,8 @@
 #pragma once
 
 // How a kernel is launched. A *host value* is an integer or a bool computed from constants, dimensions, strides,
-// addresses, scalar parameters, `sm_count` and `max_clusters` alone: the launch plan works it out again on the host.
+// addresses, scalar parameters, `sm_count`, `max_clusters`, `device_id` and `device_count` alone: the launch plan works
+// it out again on the host.
 
 #include <array>
 #include <string>

@@ -24,6 +24,8 @@ struct TensorOptions {
   int alignment = 0;
   /// A host value or `kAny` for each dimension, in elements. By default the last is 1 and the others are free.
   Index strides;
+  /// Each device of a team has a copy, which the others can reach. Launches need the tensor's `peers`.
+  bool symmetric = false;
 };
 
 /// Declares a kernel's parameters. A launch passes the tensors and scalars in the order of their declaration.

@@ -60,6 +60,9 @@ struct Axis {
 /// What `View::tiled` does with a partial last tile: refuse it, or leave it out.
 enum class Rounding : uint8_t { none, down };
 
+/// Whose copy of a symmetric tensor a view stands for.
+enum class Reach : uint8_t { own, peer, all_devices };
+
 struct AccessOptions {
   /// Threads where this is false touch nothing.
   Operand when = true;
@@ -86,6 +89,7 @@ struct View {
   bool clips = true;
   /// The kernel's number for the memory, or -1.
   int buffer = -1;
+  Reach reach = Reach::own;
 
   int rank() const;
   /// The axis behind a dimension; -1 is the last.
@@ -110,6 +114,12 @@ struct View {
   View unchecked() const;
   /// Of shared memory: the same elements in block `rank` of the cluster.
   View in_block(const Operand& rank) const;
+  /// Of a symmetric tensor: the same elements on the device with this i32 id. A launch checks an id that is a host
+  /// value, which TMA needs; any other is asserted here, unless the view is `unchecked`.
+  View on_device(const Operand& id) const;
+  /// Of a symmetric tensor: the same elements on every device, for `tma_store`, `send_signal`, and weak stores of 4, 8
+  /// or 16 bytes. Launches need the tensor's multicast address.
+  View on_all_devices(SourceLine at = {}) const;
 
   /// The byte address of an element, unchecked.
   Value address(const Index& index, SourceLine at = {}) const;

@@ -60,6 +60,7 @@ class Buffer : public Tensor {
 
  private:
   friend class Device;
+  friend class Team;
   std::shared_ptr<detail::Backend> backend_;
   std::shared_ptr<void> owner_;
 };

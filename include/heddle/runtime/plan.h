@@ -46,6 +46,8 @@ struct Plan : detail::PlanCode {
   bool dependent_launch = false;
 
   int cluster_size() const { return cluster[0] * cluster[1] * cluster[2]; }
+  /// Whether the parameter at this position is a symmetric tensor.
+  bool is_symmetric(int parameter) const;
 };
 
 /// An expression of the plan as text, such as "(m * 2)".

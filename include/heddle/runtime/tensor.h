@@ -18,6 +18,18 @@ std::string to_string(std::span<const int64_t> shape);
 /// The number of elements of a shape.
 int64_t element_count(std::span<const int64_t> shape);
 
+/// Where one device finds the copies of a piece of memory that several devices each have.
+struct Peers {
+  static constexpr int kMaxDevices = 16;
+
+  /// This device's position in `addresses`.
+  int device_id = 0;
+  /// The start of each device's copy, as this one maps it; null for one that it cannot reach.
+  std::vector<void*> addresses;
+  /// The address whose stores reach all copies, if there is one.
+  void* multicast = nullptr;
+};
+
 /// A view of memory that the caller owns. Strides count elements.
 struct Tensor {
   static constexpr int kMaxRank = 8;
@@ -31,6 +43,8 @@ struct Tensor {
   std::array<int64_t, kMaxRank> strides{};
   /// Where `data` lives. Launches check it unless it is `kUnknown`.
   int device = kUnknown;
+  /// For a symmetric tensor: the copies of the memory that `data` lies in. Launches read it, and do not keep it.
+  const Peers* peers = nullptr;
 
   Tensor() = default;
   /// With no strides, the tensor is dense and row-major.

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "heddle/runtime/device.h"
+#include "heddle/runtime/team.h"
 #include "heddle/sim/finding.h"
 
 namespace heddle {
@@ -15,7 +15,9 @@ class Machine;
 struct SimulatorOptions {
   /// The simulated GPU. Few SMs make a persistent kernel take many tiles even on a small problem.
   Target target;
+  /// They form one team, with or without multicast addresses.
   int devices = 1;
+  bool multicast = true;
   /// 0 runs threads in order and completes asynchronous work as late as it can. Any other picks a random schedule.
   uint64_t seed = 0;
   /// Off, it looks for no race and no misuse, and stops only for what it cannot run past, such as a hang.
@@ -42,12 +44,14 @@ class Simulator {
 
   /// A device keeps its simulator alive.
   Device device(int index = 0) const;
+  /// That device's membership of the team of them all. Launch on every member before waiting for any.
+  Team team(int index) const;
   /// The counts of the work finished so far, the worst line first.
   std::vector<BankConflicts> bank_conflicts() const;
 
  private:
   std::shared_ptr<sim::Machine> machine_;
-  std::vector<Device> devices_;
+  std::vector<Team> members_;
 };
 
 }  // namespace heddle

@@ -7,11 +7,7 @@ namespace heddle::sim {
 
 namespace {
 
-void wait(Step& step) {
-  Run& run = step.run();
-  run.waited.raise(run.previous_end());
-  step.thread().acquire(run.waited);
-}
+void wait(Step& step) { step.thread().acquire(step.run().waited); }
 
 void release(Step& step) {
   Run& run = step.run();

@@ -32,6 +32,7 @@ Scope needed_scope(Place place, Scope scope) {
 void observe(const Step& step, Place place, Order order, Scope scope) {
   Thread& thread = step.thread();
   thread.polled = true;
+  thread.listened |= !place.block;
   if (!step.engine.checks) return;
   const Clock& published = flag_at(step, place).clock;
   if (order == Order::acquire || order == Order::acq_rel) return thread.acquire(published);
@@ -70,12 +71,8 @@ void load(Step& step) {
   if (order != Order::weak) observe(step, place, order, step.attribute<Scope>(3));
 }
 
-void store(Step& step) {
+void store_at(const Step& step, Place place, size_t bytes, Order order, Scope scope) {
   Thread& thread = step.thread();
-  const auto bytes = step.attribute<size_t>(1);
-  const auto order = step.attribute<Order>(2);
-  const auto scope = step.attribute<Scope>(3);
-  const Place place = locate_operand(step, thread, step.attribute<Space>(0), bytes);
   const size_t count = step.site.entry->operands.size() - 1;
   std::array<uint8_t, 16> value{};
   for (size_t index = 0; index < count; ++index) std::memcpy(&value[index * 4], &thread.in[1 + index], bytes / count);
@@ -84,6 +81,39 @@ void store(Step& step) {
         value.data());
   write(step.engine, place, value.data(), bytes);
   if (order != Order::weak) announce(step, place, order, scope, false);
+}
+
+void store(Step& step) {
+  const auto bytes = step.attribute<size_t>(1);
+  store_at(step, locate_operand(step, step.thread(), step.attribute<Space>(0), bytes), bytes, step.attribute<Order>(2),
+           step.attribute<Scope>(3));
+}
+
+/// The places that a write to the first operand reaches, which may be a multicast address.
+std::vector<Place> locate_copies(const Step& step, size_t bytes) {
+  std::vector<Place> places;
+  for (const uint64_t address : stored_addresses(step.run(), step.operand(0)))
+    places.push_back(locate(step.engine, step.thread(), {Space::global, address, bytes, bytes, step.site.op->buffer}));
+  return places;
+}
+
+// {bytes}
+void store_to_all(Step& step) {
+  const auto bytes = step.attribute<size_t>(0);
+  for (const Place place : locate_copies(step, bytes)) store_at(step, place, bytes, Order::weak, Scope::system);
+}
+
+// {Scope, to all}
+void signal(Step& step) {
+  const auto scope = step.attribute<Scope>(0);
+  for (const Place place : locate_copies(step, 4)) {
+    touch(step.engine, step.threads, {.deed = step.thread().deed(), .writes = true, .atomic = true, .scope = scope},
+          place, 4);
+    uint32_t count = 0;
+    std::memcpy(&count, place.data, 4);
+    write(step.engine, place, &++count, 4);
+    announce(step, place, Order::release, scope, true);
+  }
 }
 
 // {Space, Combine, DType, Order, Scope}
@@ -174,6 +204,8 @@ Models memory_models() {
   return {
       {"load", load},
       {"store", store},
+      {"store_to_all", store_to_all},
+      {"signal", signal},
       {"atomic", atomic},
       {"ldmatrix", [](Step& step) { move_matrices(step, false); }},
       {"stmatrix", [](Step& step) { move_matrices(step, true); }},

@@ -21,6 +21,8 @@ struct Box {
   uint32_t bytes = 0;
   /// Of a gather or a scatter, in place of the origin's row.
   std::optional<std::array<int32_t, 4>> rows;
+  /// Of the tensor: the descriptor's, or for a multicast store, that of one device's copy.
+  uint64_t start = 0;
 
   /// Calls `visit(shared offset, global address, bytes that are inside the tensor)` for each 16 bytes of the image
   /// that starts at `offset`.
@@ -30,7 +32,7 @@ struct Box {
     const int64_t row_bytes = map->box[0] * size;
     const auto limit = static_cast<int64_t>(map->extents[0]) * size;
     for (int64_t row = 0; row * row_bytes < bytes; ++row) {
-      uint64_t address = map->address;
+      uint64_t address = start;
       bool exists = !map->empty;
       for (int64_t dim = 1, rest = row; dim < map->rank; rest /= map->box[dim++]) {
         const auto position = static_cast<uint64_t>(rows ? (*rows)[row] : origin[dim] + rest % map->box[dim]);
@@ -68,7 +70,7 @@ std::pair<Box, bool> read_box(const Step& step, size_t first_coordinate, bool st
   }
   const TensorMapFields& map = run.tensor_maps[index];
   const std::string& name = run.program().plan.tensor_maps[index].name;
-  Box box{.map = &map, .bytes = static_cast<uint32_t>(map.type.bytes())};
+  Box box{.map = &map, .bytes = static_cast<uint32_t>(map.type.bytes()), .start = map.address};
   uint64_t span = map.type.bytes();
   for (size_t dim = 0; dim < map.rank; ++dim) {
     box.origin[dim] = static_cast<int32_t>(step.operand(first_coordinate + dim));
@@ -97,7 +99,8 @@ std::pair<Box, bool> read_box(const Step& step, size_t first_coordinate, bool st
           format("a TMA store starts at {}, and the hardware faults on a negative coordinate", element()),
           "start the box inside the tensor");
   }
-  return {box, !map.empty && locate(step.engine, step.thread(), {Space::global, map.address, span}).tracked};
+  const uint64_t address = stores ? stored_addresses(run, map.address)[0] : map.address;
+  return {box, !map.empty && locate(step.engine, step.thread(), {Space::global, address, span}).tracked};
 }
 
 Place shared_at(Block& block, uint32_t offset) { return {block.shared.data() + offset, &block}; }
@@ -175,12 +178,9 @@ void touch_stored(Step& step, const Stamp& group, Combine combine, Place from, P
         to, bytes);
 }
 
-// {rank, Combine}: map, source, coordinates...
-void tensor_store(Step& step, Mode mode) {
+void store_box(Step& step, const Box& box, Combine combine) {
   Engine& engine = step.engine;
   Thread& thread = step.thread();
-  const Box box = read_box(step, 2, true, mode).first;
-  const Combine combine = mode == Mode::tile ? step.attribute<Combine>(1) : Combine::none;
   const Place image = locate(engine, thread, {Space::shared, step.operand(1), box.bytes, 128, step.site.op->buffer});
   const Stamp group = open_group(step);
   // The hardware clips stores in whole pieces.
@@ -200,6 +200,15 @@ void tensor_store(Step& step, Mode mode) {
     };
   };
   thread.bulk_stores.push_back({.deed = thread.deed(group), .read = read});
+}
+
+// {rank, Combine}: map, source, coordinates...
+void tensor_store(Step& step, Mode mode) {
+  Box box = read_box(step, 2, true, mode).first;
+  for (const uint64_t start : stored_addresses(step.run(), box.map->address)) {
+    box.start = start;
+    store_box(step, box, mode == Mode::tile ? step.attribute<Combine>(1) : Combine::none);
+  }
 }
 
 // {rank}: map, coordinates...

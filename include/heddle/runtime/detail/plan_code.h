@@ -30,7 +30,7 @@ struct PlanCode {
     max_clusters,
     scratch,
     zeroed_scratch,
-    // The rest work on nodes a, b and c.
+    // These work on nodes a, b and c.
     add,
     sub,
     mul,
@@ -49,6 +49,11 @@ struct PlanCode {
     le,
     select,
     convert,
+    // These ask about the peers of argument a.
+    device_id,
+    device_count,
+    peer_offset,  // the bytes from this device's copy to that of the device in node b
+    multicast_offset,
     count
   };
 
