@@ -1,5 +1,6 @@
 #include "heddle/tile/copy.h"
-#include "samples/copies.h"
+#include "samples/kernels/gather_rows.h"
+#include "samples/kernels/transpose.h"
 #include "tests/support/testing.h"
 
 using namespace heddle;

@@ -1,10 +1,10 @@
-#include "samples/copies.h"
-
 #include <algorithm>
 #include <numeric>
 #include <random>
 
 #include "runtime/support.h"
+#include "samples/kernels/gather_rows.h"
+#include "samples/kernels/transpose.h"
 #include "tools/heddle/catalog.h"
 
 namespace heddle::tool {

@@ -1,6 +1,6 @@
 // Swizzles and views: a tile comes in by TMA, turns in registers, and leaves by TMA.
 
-#include "samples/copies.h"
+#include "samples/kernels/transpose.h"
 
 namespace samples {
 

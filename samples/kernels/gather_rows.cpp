@@ -1,7 +1,8 @@
 // Gathers: each block brings a piece of several listed rows into one tile, and stores the tile whole.
 
+#include "samples/kernels/gather_rows.h"
+
 #include "heddle/tile/gather.h"
-#include "samples/copies.h"
 
 namespace samples {
 
