@@ -54,7 +54,7 @@ class Module {
 
   /// Queues the kernel. `binding` has passed its checks, has a grid that is not empty, and lacks only scratch.
   virtual void launch(const LaunchOptions& options, Binding& binding) const = 0;
-  /// Queues the kernel and returns true if these very arguments have passed the checks before.
+  /// Queues the kernel and returns true if such arguments have passed the checks before.
   virtual bool launch_again(const LaunchOptions& /*options*/, std::span<const Argument> /*arguments*/) const {
     return false;
   }

@@ -38,6 +38,8 @@ int size_code(int bytes, int first) { return std::bit_width(static_cast<unsigned
 struct Ready {
   std::array<uint32_t, 3> grid{};
   std::vector<CUtensorMap> maps;
+  /// The argument's address that each map holds; null where it holds none.
+  std::vector<void*> mapped;
   std::vector<int64_t> values;
 };
 
@@ -47,6 +49,7 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
       : gpu_(std::move(gpu)),
         api_(gpu_->api),
         memo_(artifact.plan, {.maps = std::vector<CUtensorMap>(artifact.plan.tensor_maps.size()),
+                              .mapped = std::vector<void*>(artifact.plan.tensor_maps.size()),
                               .values = std::vector<int64_t>(artifact.plan.kernel_parameters.size())}) {
     name = artifact.name;
     plan = artifact.plan;
@@ -80,6 +83,7 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
   bool launch_again(const LaunchOptions& options, std::span<const Argument> arguments) const override {
     return !options.scratch && memo_.find(options.max_sms, arguments, [&](Ready& ready) {
       const InContext scope(gpu_->context);
+      move_to(arguments, ready);
       queue(options.stream.handle(), ready.grid, ready.maps.data(), ready.values.data());
     });
   }
@@ -193,11 +197,36 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
           "encoding a tensor map");
   }
 
+  /// Null unless the expression is just the address of an argument.
+  void* address_in(std::span<const Argument> arguments, Plan::Ref ref) const {
+    const Plan::Node& node = plan.nodes[ref];
+    return node.op == Plan::Op::data ? arguments[node.a].tensor->data : nullptr;
+  }
+
+  /// Puts new addresses into a remembered launch.
+  void move_to(std::span<const Argument> arguments, Ready& ready) const {
+    for (size_t index = 0; index < ready.maps.size(); ++index) {
+      void* address = address_in(arguments, plan.tensor_maps[index].address);
+      if (!ready.mapped[index] || ready.mapped[index] == address) continue;
+      check(api_.cuTensorMapReplaceAddress(&ready.maps[index], address), "moving a tensor map");
+      ready.mapped[index] = address;
+    }
+    for (size_t index = 0; index < ready.values.size(); ++index) {
+      if (void* address = address_in(arguments, plan.kernel_parameters[index]))
+        ready.values[index] = reinterpret_cast<int64_t>(address);
+    }
+  }
+
   void launch_bound(const LaunchOptions& options, Binding& binding) const {
     std::array<CUtensorMap, Plan::kMaxTensorMaps> maps;
     std::array<int64_t, Plan::kMaxKernelParameters> values;
-    for (size_t index = 0; index < plan.tensor_maps.size(); ++index)
-      encode_map(maps[index], plan.tensor_maps[index], binding.tensor_map(plan.tensor_maps[index]));
+    std::array<void*, Plan::kMaxTensorMaps> mapped;
+    for (size_t index = 0; index < plan.tensor_maps.size(); ++index) {
+      const Plan::TensorMap& map = plan.tensor_maps[index];
+      const TensorMapFields fields = binding.tensor_map(map);
+      encode_map(maps[index], map, fields);
+      mapped[index] = fields.empty ? nullptr : address_in(binding.arguments(), map.address);
+    }
     std::ranges::transform(plan.kernel_parameters, values.begin(), [&](Plan::Ref ref) { return binding[ref]; });
     queue(options.stream.handle(), binding.grid(), maps.data(), values.data());
     // Scratch has a new address each time.
@@ -205,6 +234,7 @@ class GpuModule final : public Module, public std::enable_shared_from_this<GpuMo
     memo_.store(options.max_sms, binding.arguments(), [&](Ready& ready) {
       ready.grid = binding.grid();
       std::copy_n(maps.begin(), ready.maps.size(), ready.maps.begin());
+      std::copy_n(mapped.begin(), ready.mapped.size(), ready.mapped.begin());
       std::copy_n(values.begin(), ready.values.size(), ready.values.begin());
     });
   }

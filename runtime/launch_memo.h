@@ -11,13 +11,17 @@
 
 namespace heddle::detail {
 
+/// The bits of a tensor's address on which a plan's checks and results depend, apart from the copies of the address
+/// that it hands to the kernel: as a parameter, or as the start of a tensor map.
+uint64_t telling_address_bits(const Plan& plan);
+
 /// What recent launches of one kernel worked out, under all that they worked it out from. A program mostly launches
-/// on the same few buffers, and then need not check arguments or encode tensor maps again. Only the constructor
-/// allocates, and no thread waits: one that finds a slot in use does without it.
+/// on the same few shapes, and then need only put in the new addresses. Only the constructor allocates, and no thread
+/// waits: one that finds a slot in use does without it.
 template <class Ready>
 class LaunchMemo {
  public:
-  LaunchMemo(const Plan& plan, const Ready& blank) {
+  LaunchMemo(const Plan& plan, const Ready& blank) : address_bits_(telling_address_bits(plan)) {
     size_t words = 1;
     for (const Plan::Parameter& parameter : plan.parameters) words += 2 + 2 * parameter.extents.size();
     for (Slot& slot : slots_) {
@@ -26,10 +30,10 @@ class LaunchMemo {
     }
   }
 
-  /// Calls `use(ready)` and returns true if these very arguments were stored.
+  /// Calls `use(ready)` and returns true if arguments were stored that differ from these in no telling way.
   template <class Use>
   bool find(int max_sms, std::span<const Argument> arguments, const Use& use) {
-    const Key key(max_sms, arguments);
+    const Key key(max_sms, arguments, address_bits_);
     const Hold hold(slots_, key);
     if (!hold.slot || !std::ranges::equal(hold.slot->key, key.words())) return false;
     use(hold.slot->ready);
@@ -39,7 +43,7 @@ class LaunchMemo {
   /// `fill(ready)` overwrites an older launch, and must not throw. The arguments have passed the plan's checks.
   template <class Fill>
   void store(int max_sms, std::span<const Argument> arguments, const Fill& fill) {
-    const Key key(max_sms, arguments);
+    const Key key(max_sms, arguments, address_bits_);
     const Hold hold(slots_, key);
     if (!hold.slot) return;
     hold.slot->key.assign(key.words().begin(), key.words().end());
@@ -59,7 +63,7 @@ class LaunchMemo {
   /// Empty for arguments that are too many or malformed, or that have peers, which may change under one pointer.
   class Key {
    public:
-    Key(int max_sms, std::span<const Argument> arguments) {
+    Key(int max_sms, std::span<const Argument> arguments, uint64_t address_bits) {
       uint64_t* next = words_.data();
       *next++ = max_sms;
       for (const Argument& argument : arguments) {
@@ -68,8 +72,9 @@ class LaunchMemo {
         if (rank < 0 || rank > Tensor::kMaxRank || words_.data() + words_.size() - next < 2 + 2 * rank) return;
         if (tensor && tensor->peers) return;
         if (tensor) {
-          *next++ = uint64_t{static_cast<uint32_t>(tensor->device)} << 32 | rank << 16 | tensor->type.code << 8;
-          *next++ = reinterpret_cast<uintptr_t>(tensor->data);
+          *next++ = uint64_t{static_cast<uint32_t>(tensor->device)} << 32 | rank << 16 | tensor->type.code << 8 |
+                    (tensor->data ? 0 : 0x80);
+          *next++ = reinterpret_cast<uintptr_t>(tensor->data) & address_bits;
           for (int dim = 0; dim < rank; ++dim) {
             *next++ = tensor->extents[dim];
             *next++ = tensor->strides[dim];
@@ -106,6 +111,7 @@ class LaunchMemo {
     Slot* slot;
   };
 
+  uint64_t address_bits_;
   Slots slots_;
 };
 

@@ -88,26 +88,36 @@ void measure(const char* path) {
   const auto launch_kernel = HEDDLE_DRIVER(cuLaunchKernelEx);
   const auto raw = [&] { check(launch_kernel(&config, ready.func, ready.kernelParams, nullptr)); };
 
-  // More addresses than a kernel remembers launches, so that each launch checks and encodes afresh.
-  const hd::Buffer wide = device.allocate(buffers[0].type, {kExtent + kAddresses, kExtent});
+  const hd::Buffer wide = device.allocate(buffers[0].type, {3 * kExtent + kAddresses, kExtent});
   wide.fill_bytes(0);
-  hd::Tensor moving = wide.slice(0, 0, kExtent);
+  std::array<hd::Tensor, 3> moving;
+  moving.fill(wide.slice(0, 0, kExtent));
   int64_t turn = 0;
-  const auto fresh = [&] {
-    moving.data = static_cast<char*>(wide.data) + ++turn % kAddresses * kExtent * wide.type.bytes();
-    run(stream, moving, buffers[1], buffers[2]);
+  const auto moved = [&] {
+    ++turn;
+    for (int64_t index = 0; index < 3; ++index)
+      moving[index].data =
+          static_cast<char*>(wide.data) + (turn % kAddresses + index * kExtent) * kExtent * wide.type.bytes();
+    run(stream, moving[0], moving[1], moving[2]);
+  };
+  // More strides than a kernel remembers launches, so that each launch checks and encodes afresh.
+  hd::Tensor spread = wide.slice(0, 0, kExtent);
+  const auto reshaped = [&] {
+    spread.strides[0] = kExtent + ++turn % 499 * 8;
+    run(stream, spread, buffers[1], buffers[2]);
   };
 
-  std::array<std::vector<double>, 3> times;
-  for (int step = 0; step < kRounds * 3; ++step) {
-    const int which = (step + step / 3) % 3;
+  std::array<std::vector<double>, 4> times;
+  for (int step = 0; step < kRounds * 4; ++step) {
+    const int which = (step + step / 4) % 4;
     if (which == 0) times[0].push_back(microseconds_each(device, raw));
     if (which == 1) times[1].push_back(microseconds_each(device, ours));
-    if (which == 2) times[2].push_back(microseconds_each(device, fresh));
+    if (which == 2) times[2].push_back(microseconds_each(device, moved));
+    if (which == 3) times[3].push_back(microseconds_each(device, reshaped));
   }
   std::printf("%s, %s with %zu tensor maps\n", device.name().c_str(), run.name().c_str(),
               run.plan().tensor_maps.size());
-  const std::array names{"raw cuLaunchKernelEx", "the same arguments", "a new address each time"};
+  const std::array names{"raw cuLaunchKernelEx", "the same arguments", "three new addresses", "a new stride"};
   for (size_t which = 0; which < times.size(); ++which)
     std::printf("%-24s %.3f us  %.3f\n", names[which], median(times[which]), median(times[which]) / median(times[0]));
 }
