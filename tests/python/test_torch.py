@@ -1,4 +1,4 @@
-"""The package on PyTorch's CUDA tensors. These tests are skipped without PyTorch and a GPU."""
+"""The package on PyTorch's tensors: on a GPU if there is one, and else on the simulator. It needs PyTorch."""
 
 from pathlib import Path
 from typing import Any
@@ -8,27 +8,34 @@ import pytest
 import heddle
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 
 FIXTURE = Path(__file__).parents[1] / "runtime" / "fixtures" / "version_1.heddle"
 
 
 def integers(*shape: int) -> Any:
-    return torch.randint(-2, 3, shape).to("cuda", torch.bfloat16)
+    return torch.randint(-2, 3, shape).to(DEVICE, torch.bfloat16)
 
 
 def product(a: Any, b: Any) -> Any:
-    return (a.cpu().double() @ b.cpu().double().T).to("cuda", a.dtype)
+    return (a.cpu().double() @ b.cpu().double().T).to(DEVICE, a.dtype)
 
 
 def test_gemm() -> None:
     a, b = integers(300, 136), torch.nn.Parameter(integers(264, 136))
     assert torch.equal(heddle.gemm(a, b), product(a, b))
+
+
+@needs_gpu
+def test_tensors_choose_the_device() -> None:
+    a, b = integers(16, 136), integers(8, 136)
     assert torch.equal(heddle.gemm(a[:9].cpu(), b[:8].cpu()), product(a[:9], b[:8]).cpu())
     with pytest.raises(heddle.Error, match="'b' is in host memory, but the first tensor is on GPU 0"):
         heddle.gemm(a, b.cpu())
 
 
+@needs_gpu
 def test_work_goes_on_the_current_stream() -> None:
     a, b, later = integers(128, 64), integers(128, 64), integers(128, 64)
     out = heddle.gemm(a, b)
@@ -41,6 +48,7 @@ def test_work_goes_on_the_current_stream() -> None:
     assert torch.equal(out, product(later, b))
 
 
+@needs_gpu
 def test_a_cuda_graph_can_capture_even_the_first_call() -> None:
     a, b = integers(72, 64).half(), integers(40, 64).half()
     x = torch.ones(9, 64, device="cuda")
@@ -56,6 +64,7 @@ def test_a_cuda_graph_can_capture_even_the_first_call() -> None:
         assert torch.equal(y, x * 3 + 2)
 
 
+@needs_gpu
 def test_cupy_arrays() -> None:
     cupy = pytest.importorskip("cupy")
     a, b = integers(40, 64).half(), integers(24, 64).half()
@@ -93,6 +102,7 @@ def test_torch_compile_keeps_sizes_symbolic() -> None:
     assert len(graphs) == 1
 
 
+@needs_gpu
 def test_torch_compile_with_an_artifact_and_out() -> None:
     kernel = heddle.load(FIXTURE)
 
@@ -106,3 +116,15 @@ def test_torch_compile_with_an_artifact_and_out() -> None:
         result = compiled(x, out, scale)
         assert torch.equal(out, (x * scale + 3) * 4 + 3)
         assert torch.equal(result, out + 1)
+
+
+def test_torch_compile_with_out_and_keys() -> None:
+    def normalise(x: Any, w: Any, out: Any) -> Any:
+        heddle.rmsnorm(x, w, eps=0.5, out=out)
+        return heddle.softmax(out)
+
+    x, w = integers(5, 40).float(), integers(40).float()
+    out = torch.empty_like(x)
+    result = torch.compile(normalise, fullgraph=True, backend="aot_eager")(x, w, out)
+    torch.testing.assert_close(out, torch.nn.functional.rms_norm(x, (40,), w, 0.5))
+    torch.testing.assert_close(result, out.softmax(-1))
