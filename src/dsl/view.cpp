@@ -31,19 +31,23 @@ bool surely_within(const Operand& start, const Operand& count, const Operand& si
   return first && length && limit && *first >= 0 && *first + *length <= *limit;
 }
 
+/// Whether a slice is known to reach past the end of a window of `size` positions.
+bool surely_overhangs(const Operand& start, const Operand& count, const Operand& size) {
+  return count.constant() && size.constant() && !surely_within(start.constant() ? start : 0, count, size);
+}
+
 void cut(const View& view, int dim, Axis& axis, const Slice& slice, SourceLine at) {
   const Operand size = as_index(slice.size);
   Operand start = as_index(slice.start);
   if (start.is_literal() && start.constant() < 0) start = axis.size + start;
   if (size.constant().value_or(0) < 0)
     refuse(at, "a slice of dimension {} of {} has the negative size {}", dim, view, size);
-  if (!view.clips && size.constant() && axis.size.constant() &&
-      !surely_within(start.constant() ? start : 0, size, axis.size)) {
+  const bool overhangs = surely_overhangs(start, size, axis.size);
+  if (!view.clips && overhangs)
     refuse(at, "{} positions from {} lie outside dimension {} of {}", size, start, dim, view);
-  }
-  // A tile of fixed size that the kernel placed is not an edge: only the tensor's own, or a view's that the host placed
-  // or whose size varies.
-  const bool is_edge = !axis.whole && (!axis.size.constant() || is_host_value(axis.start));
+  // The parts of a tile of fixed size that the kernel placed are taken to lie within it, unless they cannot. TMA could
+  // not store them if its end were an edge.
+  const bool is_edge = !axis.whole && (!axis.size.constant() || is_host_value(axis.start) || overhangs);
   if (view.clips && is_edge && !surely_within(start, size, axis.size)) {
     const Value end = axis.start + axis.size;
     axis.end = axis.end ? min(*axis.end, end) : end;
@@ -155,6 +159,11 @@ Slice Slice::operator()(const Slice& inner) const {
   if (kind == Kind::all) return inner;
   if (kind != Kind::range) refuse(inner.start.at(), "only a range can be cut further");
   if (inner.kind == Kind::all) return *this;
+  if (!size.constant() || surely_overhangs(inner.start, inner.size, size)) {
+    refuse(inner.start.at(),
+           "this part may reach past the end of its range, where nothing would clip it; cut the view twice, as in "
+           "x(outer)(inner)");
+  }
   const CallSite site(inner.start.at());
   return {inner.kind, Operand(start + inner.start, site.line()), inner.size};
 }

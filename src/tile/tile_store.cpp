@@ -1,8 +1,11 @@
 #include "heddle/tile/tile_store.h"
 
+#include <algorithm>
 #include <bit>
 
+#include "heddle/dsl/launch.h"
 #include "heddle/dsl/shared.h"
+#include "heddle/tile/copy.h"
 #include "runtime/support.h"
 
 namespace heddle {
@@ -21,6 +24,24 @@ std::vector<int64_t> piece_widths(int64_t columns, DType type) {
         std::min(kLineBytes * 8 / type.bits(), static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(left)))));
   }
   return widths;
+}
+
+/// Moves a piece that this warp has just written, as one group of stores.
+void send(const View& buffer, const View& to, const TileStoreOptions& options) {
+  const bool kernel_set_edge =
+      std::ranges::any_of(to.axes, [](const Axis& axis) { return axis.end && !is_host_value(*axis.end); });
+  if (kernel_set_edge && options.combine == Combine::none) {
+    sync_warp();
+    copy(buffer, to, {.threads = kWarpThreads});
+    // The group is empty, but the waits for the buffers count it.
+    commit_stores();
+    return;
+  }
+  fence_async_proxy();
+  sync_warp();
+  if_(elect_one(), [&] {
+    tma_store(buffer, to, {.issuer = Issuer::caller, .combine = options.combine, .eviction = options.eviction});
+  });
 }
 
 }  // namespace
@@ -75,13 +96,7 @@ void TileStore::operator()(const Fragment& from, const View& to, SourceLine at) 
         sync_warp();
       }
       store({Layout::warp_accumulator(kWarpRows, width), {next, next + width / 2}}, buffer);
-      fence_async_proxy();
-      sync_warp();
-      const View destination = to(range((warp & 3) * kWarpRows + row, kWarpRows), range(column, width));
-      if_(elect_one(), [&] {
-        tma_store(buffer, destination,
-                  {.issuer = Issuer::caller, .combine = options_.combine, .eviction = options_.eviction});
-      });
+      send(buffer, to(range((warp & 3) * kWarpRows + row, kWarpRows), range(column, width)), options_);
       next += width / 2;
       column += width;
       ++piece;

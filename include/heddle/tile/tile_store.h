@@ -27,6 +27,8 @@ class TileStore {
 
   /// Whole warpgroups call it, with a fragment in the accumulator layout and a view of its shape and type, either
   /// dimension of which is the innermost. All calls on one `TileStore` write the same shape and type.
+  /// TMA cannot clip at an edge that the kernel computed, so the warp's threads write such a view, in vectors as wide
+  /// as its declared alignment allows. They ignore `eviction`, and `combine` is refused.
   void operator()(const Fragment& from, const View& to, SourceLine at = {});
 
   /// The shared memory that one takes.
