@@ -29,12 +29,14 @@ uint32_t both(DType type, double number) { return static_cast<uint32_t>(encode(t
 void widen_integers(const Value& word, DType from, DType to, std::vector<Value>& results) {
   const double power = to == f16 ? 1024 : 128;
   const uint32_t bias = from.is_signed() ? 1U << (from.bits() - 1) : 0;
-  const auto field = static_cast<uint32_t>(detail::low_bits(from.bits()));
-  const Value odd_fields = word >> from.bits();
-  for (int byte = 0; byte < 4; byte += from.bits() / 4) {
-    const Value spread = permute_bytes(word, odd_fields, byte | (byte + 4) << 8);
-    const Value raised = (spread & (field * 0x10001)) ^ both(to, power + bias);
-    for (const Value& half : unpack(pairs::add(to, raised, both(to, -power - bias)), to)) results.push_back(half);
+  const Value flipped = word ^ bias * (from.bits() == 4 ? 0x11111111U : 0x01010101U);
+  // An integer in each byte; the power's low byte is 0, so its high byte beside one makes the float.
+  const auto spread = [&](int selector) { return permute_bytes(flipped, flipped >> 4, selector) & 0x0f0f0f0fU; };
+  for (const Value& bytes : from.bits() == 4 ? std::vector{spread(0x5140), spread(0x7362)} : std::vector{flipped}) {
+    for (const int selector : {0x5150, 0x5352}) {
+      const Value raised = permute_bytes(bytes, both(to, power), selector);
+      for (const Value& half : unpack(pairs::add(to, raised, both(to, -power - bias)), to)) results.push_back(half);
+    }
   }
 }
 

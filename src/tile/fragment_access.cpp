@@ -1,10 +1,13 @@
 // Fragments to and from memory.
 
 #include <algorithm>
+#include <array>
+#include <map>
 #include <numeric>
 
 #include "heddle/dsl/instruction.h"
 #include "heddle/dsl/launch.h"
+#include "heddle/dsl/packed.h"
 #include "heddle/dsl/threads.h"
 #include "heddle/tile/fragment.h"
 #include "src/dsl/recorder.h"
@@ -62,13 +65,15 @@ struct MatrixAccess {
   Value address;
 };
 
+/// Whether every thread makes an ordinary access to shared memory, with nothing to test first.
+bool is_plain_shared(const View& view, const AccessOptions& options) {
+  return view.space == Space::shared && !view.clips && options.when.constant() == 1 && options.order == Order::weak;
+}
+
 /// The accesses that move a whole fragment, if each of its words is a lane's part of an aligned 8x8 matrix.
 std::vector<MatrixAccess> as_matrices(const View& view, const Layout& layout, const AccessOptions& options) {
   const int per_word = 32 / view.type.bits();
-  if (view.space != Space::shared || view.type == boolean || view.clips || options.when.constant() != 1 ||
-      options.order != Order::weak || !has_quads(layout, per_word)) {
-    return {};
-  }
+  if (!is_plain_shared(view, options) || view.type == boolean || !has_quads(layout, per_word)) return {};
   const bool transposed = view.axis(1).stride.constant() != 1;
   if (transposed && (view.axis(0).stride.constant() != 1 || per_word != 2)) return {};
   const Value lane = lane_index();
@@ -187,6 +192,38 @@ void write_layers(const Fragment& from, const View& to, const AccessOptions& opt
   for (int64_t index = 0; index < std::ssize(layers); ++index) store({layer, layers[index]}, to[index], options);
 }
 
+/// Reads 4-bit elements in the layout of a 16-bit operand, where each lane of a quad holds one byte of every word. All
+/// four lanes load the same 16 bytes and pick out their own, which takes a quarter of the loads. Empty for any other.
+std::vector<Value> read_quad_bytes(const View& from, const Layout& layout, const AccessOptions& options) {
+  constexpr int kPerWord = 8, kPerVector = 32;
+  if (!is_plain_shared(from, options) || from.type.bits() != 4 || !has_quads(layout, 2) ||
+      std::ranges::count(layout.thread_digits(), 1, &Layout::Digit::dim) != 1 || layout.shape()[1] % kPerVector != 0 ||
+      from.axis(1).stride.constant() != 1 || known_multiple(from.axis(1).start) % kPerVector != 0) {
+    return {};
+  }
+  const Operand row = layout.thread_offset(thread_in_role())[0];
+  std::map<Shape, std::vector<Value>> vectors;
+  const auto word_of = [&](int slot) {
+    const Shape offset = layout.slot_offset(slot);
+    const int64_t within = offset[1] % kPerVector;
+    std::vector<Value>& vector = vectors[{offset[0], offset[1] - within}];
+    if (vector.empty()) vector = from.load_run({row + offset[0], offset[1] - within}, kPerVector);
+    return pack({vector.begin() + within, vector.begin() + within + kPerWord});
+  };
+  const Value own_bytes = (lane_index() & 3) * 0x11 + 0x40;
+  std::vector<Value> values;
+  // A lane may write its own elements just before or after, and its neighbours read those too.
+  sync_warp();
+  for (int slot = 0; slot < layout.slots(); slot += kPerWord) {
+    const std::array words{word_of(slot), word_of(slot + 2), word_of(slot + 4), word_of(slot + 6)};
+    const Value low = permute_bytes(words[0], words[1], own_bytes);
+    const Value high = permute_bytes(words[2], words[3], own_bytes);
+    for (const Value& element : unpack(permute_bytes(low, high, 0x5410), from.type)) values.push_back(element);
+  }
+  sync_warp();
+  return values;
+}
+
 std::vector<Value> read(const View& from, const Layout& layout, const AccessOptions& options) {
   std::vector<Value> values;
   for (const MatrixAccess& access : as_matrices(from, layout, options)) {
@@ -195,6 +232,7 @@ std::vector<Value> read(const View& from, const Layout& layout, const AccessOpti
       for (const Value& element : unpack(word, from.type)) values.push_back(element);
     }
   }
+  if (values.empty()) values = read_quad_bytes(from, layout, options);
   if (!values.empty()) return values;
   Places places(from, layout);
   places.avoid_bank_conflicts(from);
