@@ -39,3 +39,14 @@ TEST_CASE("a TMA store never touches the columns beside its tensor") {
   launch(copy, {x.slice(1, 0, 464), y.slice(1, 0, 464)});
   check_equal(y.read(), tabulate(32 * 512, [](int64_t i) { return i % 512 < 464 ? 5 : -1; }));
 }
+
+TEST_CASE("row_sums is right on ragged and empty shapes, whether or not the ring wraps") {
+  for (const int stages : {1, 4}) {
+    for (const Shape& shape : {Shape{1, 8}, Shape{70, 584}, Shape{3, 0}, Shape{0, 8}}) {
+      const Numbers x = random_integers(element_count(shape), -100, 100);
+      const Buffer y = poisoned(f32, {shape[0]});
+      launch(samples::row_sums(device().target(), bf16, stages), {device().upload(bf16, shape, x), y});
+      check_equal(y.read(), host_gemm(x, Numbers(shape[1], 1), shape[0], 1, shape[1]));
+    }
+  }
+}

@@ -58,7 +58,38 @@ Entry tma_copy() {
           .bench_cases = {"rows=16384 cols=16384"}};
 }
 
-const Registration kVectorAdd(vector_add), kTmaCopy(tma_copy);
+Entry row_sums() {
+  return {.operation = {.name = "row_sums",
+                        .summary = "y[rows] = the sum of each row of x[rows, cols], through a pipeline",
+                        .keys = {{"rows", "100", "rows"},
+                                 {"cols", "520", "columns: a multiple of 8"},
+                                 {"dtype", "bf16", "bf16 or f16"},
+                                 {"stages", "4", "of the pipeline"}},
+                        .inputs = {"x"},
+                        .infer = keys_from_shapes({{"x", {"rows", "cols"}}}),
+                        .tensors =
+                            [](const Keys& keys) {
+                              const int64_t rows = keys.count("rows");
+                              return Specs{{"x", Access::in, keys.type("dtype"), {rows, keys.count("cols")}},
+                                           {"y", Access::out, f32, {rows}}};
+                            },
+                        .calls = single_kernel(
+                            [](const Keys& keys, const Target& target) {
+                              const auto stages = static_cast<int>(std::min<int64_t>(keys.count("stages"), INT32_MAX));
+                              return samples::row_sums(target, keys.type("dtype"), stages);
+                            },
+                            {"x", "y"})},
+          .reference = [](const Keys&, const HostTensors& inputs) -> Reference {
+            return [&x = inputs.at("x")](const std::string&, int64_t row) {
+              double sum = 0;
+              for (int64_t col = 0; col < x.shape[1]; ++col) sum += x[row * x.shape[1] + col];
+              return sum;
+            };
+          },
+          .bench_cases = {"rows=8192 cols=16384"}};
+}
+
+const Registration kVectorAdd(vector_add), kTmaCopy(tma_copy), kRowSums(row_sums);
 
 }  // namespace
 }  // namespace heddle::tool

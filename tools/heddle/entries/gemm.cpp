@@ -6,21 +6,6 @@
 namespace heddle::tool {
 namespace {
 
-Kernel record_plain(const Keys& keys, const Target& target) {
-  const auto number = [&](const char* key) { return static_cast<int>(std::min<int64_t>(keys.count(key), INT32_MAX)); };
-  return samples::plain_gemm(target, keys.type("dtype"),
-                             {.tile_n = number("tile_n"), .stages = number("stages"), .cluster = number("cluster")});
-}
-
-std::vector<Operation::TensorSpec> plain_tensors(const Keys& keys) {
-  const int64_t m = keys.count("m");
-  const int64_t n = keys.count("n");
-  const int64_t k = keys.count("k");
-  const DType type = keys.type("dtype");
-  if (type != bf16 && type != f16) throw Error("plain_gemm takes dtype=bf16 or dtype=f16, not " + to_string(type));
-  return {{"a", Access::in, type, {m, k}}, {"b", Access::in, type, {n, k}}, {"c", Access::out, type, {m, n}}};
-}
-
 /// Element (row, column) of one product of a batch, with its scales and bias.
 double product(const HostTensors& inputs, int64_t batch, int64_t row, int64_t column) {
   const auto row_start = [&](const HostTensor& matrix, int64_t index) {
@@ -46,13 +31,15 @@ double product(const HostTensors& inputs, int64_t batch, int64_t row, int64_t co
   return sum;
 }
 
+double silu(double x) { return x / (1 + std::exp(-x)); }
+
 Reference reference(const Keys& keys, const HostTensors& inputs) {
   const std::string activation = keys.values.contains("activation") ? keys.text("activation") : "none";
   const int64_t n = keys.count("n") / (activation == "swiglu" ? 2 : 1);
   return [&inputs, activation, n, m = keys.count("m")](const std::string&, int64_t index) {
     const auto at = [&](int64_t column) { return product(inputs, index / n / m, index / n % m, column); };
     const double x = at(index % n);
-    if (activation == "swiglu") return x / (1 + std::exp(-x)) * at(n + index % n);
+    if (activation == "swiglu") return silu(x) * at(n + index % n);
     return activation == "gelu" ? x * std::erfc(-x / std::sqrt(2.0)) / 2 : x;
   };
 }
@@ -97,31 +84,110 @@ Entry gemm() {
           .bench_cases = cases};
 }
 
-Entry plain_gemm() {
-  return {.operation = {.name = "plain_gemm",
-                        .summary = "c[m, n] = a[m, k] * b[n, k]^T, in one short kernel",
-                        .keys = {{"m", "256", "rows"},
-                                 {"n", "256", "columns: a multiple of 8"},
-                                 {"k", "256", "depth: a multiple of 8"},
-                                 {"dtype", "bf16", "bf16 or f16"},
-                                 {"tile_n", "256", "a tile's columns"},
-                                 {"stages", "4", "of the pipeline"},
-                                 {"cluster", "2", "blocks that share b"}},
-                        .inputs = {"a", "b"},
-                        .infer = keys_from_shapes({{"a", {"m", "k"}}, {"b", {"n", "k"}}}),
-                        .tensors = plain_tensors,
-                        .calls = single_kernel(record_plain, {"a", "b", "c"})},
-          .reference = reference,
-          .flops = flops,
-          .peer =
-              [](const Device& device, const Keys& keys) {
-                return cublas(device, {keys.count("m"), keys.count("n"), keys.count("k"), keys.type("dtype"),
-                                       keys.type("dtype")});
-              },
-          .bench_cases = {"m=4096 n=4096 k=4096", "m=8192 n=8192 k=8192"}};
+int number(const Keys& keys, const char* key) {
+  return static_cast<int>(std::min<int64_t>(keys.count(key), INT32_MAX));
 }
 
-const Registration kGemm(gemm), kPlainGemm(plain_gemm);
+std::vector<Operation::TensorSpec> lesson_tensors(const Keys& keys) {
+  const int64_t m = keys.count("m");
+  const int64_t n = keys.count("n");
+  const int64_t k = keys.count("k");
+  const DType type = keys.type("dtype");
+  if (type != bf16 && type != f16)
+    throw Error("the lessons' GEMMs take dtype=bf16 or dtype=f16, not " + to_string(type));
+  return {{"a", Access::in, type, {m, k}}, {"b", Access::in, type, {n, k}}, {"c", Access::out, type, {m, n}}};
+}
+
+/// What the lessons' GEMMs share: all but the kernel, and the keys that configure it.
+Entry lesson_gemm(const std::string& name, const std::string& summary, const decltype(Operation::keys)& own_keys,
+                  decltype(Operation::calls) calls) {
+  Entry entry{.operation = {.name = name,
+                            .summary = summary,
+                            .keys = {{"m", "256", "rows"},
+                                     {"n", "256", "columns: a multiple of 8"},
+                                     {"k", "256", "depth: a multiple of 8"},
+                                     {"dtype", "bf16", "bf16 or f16"}},
+                            .inputs = {"a", "b"},
+                            .infer = keys_from_shapes({{"a", {"m", "k"}}, {"b", {"n", "k"}}}),
+                            .tensors = lesson_tensors,
+                            .calls = std::move(calls)},
+              .reference = reference,
+              .flops = flops,
+              .peer =
+                  [](const Device& device, const Keys& keys) {
+                    return cublas(device, {keys.count("m"), keys.count("n"), keys.count("k"), keys.type("dtype"),
+                                           keys.type("dtype")});
+                  },
+              .bench_cases = {"m=4096 n=4096 k=4096"}};
+  entry.operation.keys.insert(entry.operation.keys.end(), own_keys.begin(), own_keys.end());
+  return entry;
+}
+
+decltype(Operation::keys) config_keys() {
+  return {{"tile_n", "256", "a tile's columns"},
+          {"stages", "4", "of the pipeline: 2 or more"},
+          {"cluster", "2", "blocks that share b"},
+          {"persistent", "1", "0 gives each tile a block of its own"}};
+}
+
+samples::GemmConfig config(const Keys& keys) {
+  return {number(keys, "tile_n"), number(keys, "stages"), number(keys, "cluster"), keys.flag("persistent")};
+}
+
+Entry wgmma_gemm() {
+  const auto record = [](const Keys& keys, const Target& target) {
+    return samples::wgmma_gemm(target, keys.type("dtype"));
+  };
+  return lesson_gemm("wgmma_gemm", "c[m, n] = a[m, k] * b[n, k]^T, with nothing overlapped", {},
+                     single_kernel(record, {"a", "b", "c"}));
+}
+
+Entry plain_gemm() {
+  const auto record = [](const Keys& keys, const Target& target) {
+    return samples::plain_gemm(target, keys.type("dtype"), config(keys));
+  };
+  Entry entry = lesson_gemm("plain_gemm", "c[m, n] = a[m, k] * b[n, k]^T, in one short kernel", config_keys(),
+                            single_kernel(record, {"a", "b", "c"}));
+  entry.bench_cases.emplace_back("m=8192 n=8192 k=8192");
+  return entry;
+}
+
+Entry gemm_ladder() {
+  const auto record = [](const Keys& keys, const Target& target) {
+    return samples::gemm_ladder(target, keys.type("dtype"), number(keys, "step"));
+  };
+  const std::string last = std::to_string(samples::kLadderSteps);
+  Entry entry = lesson_gemm("gemm_ladder", "the steps from wgmma_gemm to plain_gemm", {{"step", last, "1 to " + last}},
+                            single_kernel(record, {"a", "b", "c"}));
+  entry.bench_cases.clear();
+  for (int step = 1; step <= samples::kLadderSteps; ++step)
+    entry.bench_cases.push_back("m=4096 n=4096 k=4096 step=" + std::to_string(step));
+  return entry;
+}
+
+Entry fused_gemm() {
+  const auto record = [](const Keys& keys, const Target& target) {
+    return samples::fused_gemm(target, keys.type("dtype"), config(keys));
+  };
+  Entry entry = lesson_gemm("fused_gemm", "c[m, n] = silu(a[m, k] * b[n, k]^T + bias[n])", config_keys(),
+                            single_kernel(record, {"a", "b", "bias", "c"}));
+  entry.operation.inputs.emplace_back("bias");
+  entry.operation.tensors = [](const Keys& keys) {
+    std::vector<Operation::TensorSpec> tensors = lesson_tensors(keys);
+    tensors.insert(tensors.end() - 1, {"bias", Access::in, keys.type("dtype"), {keys.count("n")}});
+    return tensors;
+  };
+  entry.reference = [](const Keys& keys, const HostTensors& inputs) -> Reference {
+    return [biased = reference(keys, inputs)](const std::string& output, int64_t index) {
+      return silu(biased(output, index));
+    };
+  };
+  entry.peer = nullptr;  // cuBLAS has no such epilogue.
+  return entry;
+}
+
+const Registration kGemm(gemm), kWgmmaGemm(wgmma_gemm), kPlainGemm(plain_gemm), kGemmLadder(gemm_ladder),
+    kFusedGemm(fused_gemm);
 
 }  // namespace
 }  // namespace heddle::tool
