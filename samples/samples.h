@@ -14,7 +14,7 @@ hd::Kernel vector_add(const hd::Target& target, hd::DType type);
 /// Lesson 2: y[rows, cols] = x[rows, cols], through shared memory.
 hd::Kernel tma_copy(const hd::Target& target, hd::DType type);
 
-/// Lesson 3: y[rows], in f32, is the sum of each row of x[rows, cols], for bf16 or f16.
+/// Lesson 3: y[rows], in f32, is the sum of each row of x[rows, cols].
 hd::Kernel row_sums(const hd::Target& target, hd::DType type, int stages = 4);
 
 /// Lesson 4: c[m, n] = a[m, k] * b[n, k]^T, for bf16 or f16, with n and k multiples of 8.
