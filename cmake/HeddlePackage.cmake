@@ -5,12 +5,12 @@ include(GNUInstallDirs)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/heddle)
 install(TARGETS heddle_runtime heddle EXPORT heddle INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/heddle TYPE INCLUDE)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC OPTIONAL)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md TYPE DOC OPTIONAL)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC OPTIONAL)
 
 # Every dependency is inside the libraries, so the exported targets are the whole package.
 install(EXPORT heddle NAMESPACE heddle:: FILE heddleTargets.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(heddleConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(heddleConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_SOURCE_DIR}/cmake/heddleConfig.cmake ${PROJECT_BINARY_DIR}/heddleConfigVersion.cmake
         DESTINATION ${package_dir})
 

@@ -27,10 +27,11 @@ std::function<void(const Work&)> share_tiles(const hd::Operand& m, const hd::Ope
 void multiply(const hd::View& a, const hd::View& b, const hd::View& c, const GemmConfig& config,
               const Epilogue& epilogue) {
   if (config.stages < 2) throw hd::Error("this GEMM needs 2 stages or more: it holds one while it waits for the next");
+  if (config.tile_n < 8) throw hd::Error("this GEMM needs a tile_n of 8 or more");
   const auto for_each_tile = share_tiles(c.size(0), c.size(1), config);
   auto as = hd::shared("a", a.type, {config.stages, 128, 64}, hd::swizzle(128));
   auto bs = hd::shared("b", b.type, {config.stages, config.tile_n, 64}, hd::swizzle(128));
-  hd::TileStore store(hd::warpgroups(2));
+  hd::TileStore store({.warpgroups = 2});
   const hd::Pipeline ring(
       "operands", {.producer = hd::tma(as, hd::multicast(bs, hd::ClusterAxes::x)), .consumer = hd::wgmma_readers(2)});
   auto steps = hd::ceil_div(a.size(1), 64);

@@ -21,8 +21,3 @@ heddle_lesson(lesson_07 07_race_and_hang_main.cpp heddle_samples)
 heddle_lesson(lesson_08 08_profiling_main.cpp heddle_samples)
 heddle_lesson(lesson_09_save 09_save_main.cpp heddle_samples)
 heddle_lesson(lesson_09_serve 09_serve_main.cpp heddle::runtime)
-
-# The tests run them. Their target is made after this folder's.
-if(HEDDLE_BUILD_TESTS)
-  cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL add_dependencies heddle_tests lessons)
-endif()

@@ -16,7 +16,7 @@ target_precompile_headers(heddle_tests PRIVATE support/testing.h <algorithm> <bi
                                                <numeric> <random> <set> <thread>)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(support/numbers.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
-add_dependencies(heddle_tests heddle_launcher)
+add_dependencies(heddle_tests heddle_launcher lessons)
 
 # One test for each file, so that they run side by side.
 list(FILTER sources EXCLUDE REGEX "/support/")

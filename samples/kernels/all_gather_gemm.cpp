@@ -32,7 +32,7 @@ hd::Kernel all_gather_gemm(const hd::Target& target, hd::DType type, int devices
     const hd::Barriers fetched("fetched", 1, 1);
     auto as = hd::shared("a", type, {4, 128, 64}, hd::swizzle(128));
     auto bs = hd::shared("b", type, {4, 128, 64}, hd::swizzle(128));
-    hd::TileStore store(hd::warpgroups(2));
+    hd::TileStore store({.warpgroups = 2});
     const hd::Pipeline ring("operands", {.producer = hd::tma(as, bs), .consumer = hd::wgmma_readers(2)});
     auto steps = hd::ceil_div(k, 64);
 

@@ -59,10 +59,10 @@ void store_async(const std::vector<Value>& from, const View& to, const Index& fi
   instruction("store_async", {run_bits / 32}, operands, {.buffer = to.buffer});
 }
 
-void accumulate(const std::vector<Value>& from, const View& to, const Index& first, SourceLine at) {
+void add_async(const std::vector<Value>& from, const View& to, const Index& first, SourceLine at) {
   const CallSite site(at);
   if (to.space != Space::global || to.type != f32)
-    refuse(at, "accumulate adds to f32 in global memory, not to {}; use View::atomic", to);
+    refuse(at, "add_async adds to f32 in global memory, not to {}; use View::atomic", to);
   if (to.access == Access::in)
     refuse(at, "cannot write to '{}', which is declared as an input; declare it with in_out", to.name);
   check_run(from, to, at);

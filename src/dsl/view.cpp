@@ -76,7 +76,7 @@ std::pair<Axis, Axis> split(const View& view, int dim, int64_t tile, Rounding ro
   };
   const Value extent = axis.end ? min(axis.extent, *axis.end) : axis.extent.value();
   check_on_tile(axis.start, tile, false, rule("start"), at);
-  if (rounding == Rounding::none) {
+  if (rounding == Rounding::exact) {
     if (!axis.whole) check_on_tile(axis.size, tile, false, rule("size"), at);
     if (view.clips || axis.whole) check_on_tile(extent, tile, view.clips & (extent < tile), rule("extent"), at);
   }

@@ -32,7 +32,7 @@ std::string found_on_two(const std::function<void(const View& x, const View& sig
 }  // namespace
 
 TEST_CASE("a kernel knows its device, and reaches peers whose ids the host or the threads compute") {
-  const int count = GENERATE(1, 2, 5);
+  const int count = GENERATE(1, 2, 4, 5);
   TestTeam team(count);
   const std::vector<Buffer> x = team.allocate(i32, {2, 8});
   team.launch(kernel([](Signature& sig) {

@@ -14,7 +14,7 @@ TestTeam::TestTeam(const Simulator& simulator, int count) {
 }
 
 TestTeam::TestTeam(int count) : TestTeam(team_simulator(count), count) {
-  if (device().is_simulated()) return;
+  if (device().is_simulated() || count > kMostOnGpu) return;
   members_.clear();
   devices_.assign(count, device());
   for (Stream& stream : streams_) stream = device().create_stream();

@@ -13,8 +13,10 @@ class TestTeam {
  public:
   /// Each member has this many SMs.
   static constexpr int kSms = 3;
+  /// Kernels that wait for one another need a hardware queue each, and a process has only eight.
+  static constexpr int kMostOnGpu = 4;
 
-  /// On the kind of device that `device()` is, or on the given simulator.
+  /// On the GPU if `device()` is one and has room, and otherwise simulated; or on the given simulator.
   explicit TestTeam(int count);
   TestTeam(const Simulator& simulator, int count);
 

@@ -56,7 +56,7 @@ struct Case {
   std::vector<Dimension> dims;
   std::vector<int> declared;
   Shape tile;
-  Rounding rounding = Rounding::none;
+  Rounding rounding = Rounding::exact;
   /// Of the dimensions that are left after slicing and tiling.
   std::vector<int> order;
   /// The shared buffer's.
@@ -99,7 +99,7 @@ Dimension draw_dimension(Dice& dice, const Case& c, bool is_inner, bool squeezed
   const int64_t step = tiled ? d.tile : unit;
   const int64_t smallest = is_inner ? std::max(1, 8 / c.type.bits()) : 1;
   d.extent = dice.between(std::max<int64_t>(1, d.size / 2 / smallest), (d.size + 2 * step) / smallest) * smallest;
-  if (tiled && c.rounding == Rounding::none && d.extent > d.tile) d.extent -= d.extent % d.tile;
+  if (tiled && c.rounding == Rounding::exact && d.extent > d.tile) d.extent -= d.extent % d.tile;
   d.start = dice.between(0, std::max<int64_t>(0, d.extent - d.size / 2 - 1) / step) * step;
   if (dice.one_in(12)) d.start = d.fixed_start ? d.extent / step * step : -step;
   d.from_the_end = d.fixed_start && d.fixed_extent && d.start < d.extent && dice.one_in(2);
@@ -113,7 +113,7 @@ Case draw_any(Dice& dice) {
   const int64_t rank = dice.pick({1, 2, 2, 2, 3, 3, 4, 5, 6, 7});
   c.dims.resize(rank);
   c.swizzle = dice.pick({0, 0, 16, 32, 64, 128, 128});
-  c.rounding = dice.one_in(3) ? Rounding::down : Rounding::none;
+  c.rounding = dice.one_in(3) ? Rounding::down : Rounding::exact;
   int64_t tiles_left = dice.pick({0, 0, 1, 2});
   for (int64_t dim = rank - 1; dim >= 0; --dim) {
     const bool squeezed = dim + 1 < rank && dice.one_in(rank > 3 ? 2 : 4);

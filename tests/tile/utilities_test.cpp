@@ -103,8 +103,8 @@ void add_runs(Signature& sig) {
   block(64);
   std::vector<Value> run;
   for (int index = 0; index < 7; ++index) run.push_back((thread_index() + index).to(f32));
-  accumulate(run, sums, {0, thread_index() % 2 * 8});
-  accumulate(run, sums, {1, thread_index() % 2});
+  add_async(run, sums, {0, thread_index() % 2 * 8});
+  add_async(run, sums, {1, thread_index() % 2});
 }
 
 void print_things(Signature&) {
@@ -331,8 +331,8 @@ TEST_CASE("remote and atomic writes refuse what they cannot do") {
   check_not_recorded([&](Signature&) { store_async(one(), shared("s", f32, {1}), {0}, Barriers("b", 1, 1)[0], 0); },
                      {"needs a cluster"});
   check_not_recorded([](Signature& sig) { sig.input("x", f32, {1}).in_block(0); }, {"not in shared memory"});
-  check_not_recorded([&](Signature&) { accumulate(one(), shared("s", f32, {4}), {0}); }, {"global memory", "'s'"});
-  check_not_recorded([&](Signature& sig) { accumulate(one(), sig.input("x", f32, {4}), {0}); }, {"'x'", "in_out"});
+  check_not_recorded([&](Signature&) { add_async(one(), shared("s", f32, {4}), {0}); }, {"global memory", "'s'"});
+  check_not_recorded([&](Signature& sig) { add_async(one(), sig.input("x", f32, {4}), {0}); }, {"'x'", "in_out"});
   check_not_recorded([](Signature& sig) { sig.in_out("x", u64, {1}).atomic(Combine::increment, {0}, 1); },
                      {"no atomic inc of u64"});
 }

@@ -1,7 +1,7 @@
 #include "tools/heddle/host_tensor.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cstring>
 #include <random>
 
@@ -12,10 +12,15 @@ namespace heddle::tool {
 HostTensor::HostTensor(DType type, Shape shape)
     : type(type), shape(std::move(shape)), bytes(detail::divide_up(size() * type.bits(), 8)) {}
 
-double HostTensor::operator[](int64_t index) const {
-  // References spend their time here, and mostly on this type.
-  if (type == bf16)
-    return std::bit_cast<float>(uint32_t{bytes[2 * index]} << 16 | uint32_t{bytes[2 * index + 1]} << 24);
+double HostTensor::decode_at(int64_t index) const {
+  if (type == e4m3) {
+    static const std::array<double, 256> kNumbers = [] {
+      std::array<double, 256> numbers{};
+      for (size_t bits = 0; bits < numbers.size(); ++bits) numbers[bits] = decode(e4m3, bits);
+      return numbers;
+    }();
+    return kNumbers[bytes[index]];
+  }
   const int width = type.bits();
   uint64_t bits = 0;
   std::memcpy(&bits, &bytes[index * width / 8], (width + 7) / 8);
@@ -35,8 +40,8 @@ void HostTensor::set(int64_t index, double value) {
 }
 
 void HostTensor::fill_random(uint64_t seed, double deviation) {
-  // Drawing from a pool of numbers that are already encoded fills a gigabyte in a second or two.
-  constexpr int64_t kPool = 65536;
+  // Drawing from a pool of numbers that are already encoded fills a gigabyte in a fraction of a second.
+  constexpr int64_t kPool = 65536, kRun = 61;
   std::mt19937_64 random(seed);
   std::normal_distribution<double> normal(0, deviation);
   HostTensor pool(type, {std::min(kPool, size()) * std::max(1, 8 / type.bits())});
@@ -45,18 +50,11 @@ void HostTensor::fill_random(uint64_t seed, double deviation) {
     std::copy_n(pool.bytes.begin(), bytes.size(), bytes.begin());
     return;
   }
-  const auto draw = [&]<class Word>(Word) {
-    uint64_t picks = 0;
-    for (size_t index = 0; index < bytes.size() / sizeof(Word); ++index, picks >>= 16) {
-      if (index % 4 == 0) picks = random();
-      std::memcpy(&bytes[index * sizeof(Word)], &pool.bytes[picks % kPool * sizeof(Word)], sizeof(Word));
-    }
-  };
-  switch (type.bytes()) {
-    case 1: return draw(uint8_t{});
-    case 2: return draw(uint16_t{});
-    case 4: return draw(uint32_t{});
-    default: return draw(uint64_t{});
+  // Short runs of an odd length, from anywhere in the pool, leave no pattern that rows or tiles could line up with.
+  const size_t size = type.bytes();
+  for (size_t done = 0; done < bytes.size(); done += kRun * size) {
+    std::memcpy(&bytes[done], &pool.bytes[random() % (kPool - kRun) * size],
+                std::min(kRun * size, bytes.size() - done));
   }
 }
 

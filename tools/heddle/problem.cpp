@@ -38,11 +38,13 @@ std::vector<int64_t> positions_to_check(const HostTensor& output) {
   // Anything left unwritten still holds its poison, and a sample could miss that.
   const int width = output.type.bytes();
   const uint64_t poison = ~uint64_t{0};
-  for (int64_t index = 0;
-       output.type.is_float() && output.type.bits() >= 8 && index < size && std::ssize(positions) < kWholeCheck / 8;
-       ++index) {
-    if (output.bytes[index * width] == 0xff && std::memcmp(&output.bytes[index * width], &poison, width) == 0)
-      add(index, 1);
+  if (!output.type.is_float() || output.type.bits() < 8) return positions;
+  const uint8_t* bytes = output.bytes.data();
+  for (int64_t index = 0; index < size && std::ssize(positions) < kWholeCheck / 8; ++index) {
+    const void* found = std::memchr(bytes + index * width, 0xff, (size - index) * width);
+    if (!found) break;
+    index = (static_cast<const uint8_t*>(found) - bytes) / width;
+    if (std::memcmp(bytes + index * width, &poison, width) == 0) add(index, 1);
   }
   return positions;
 }

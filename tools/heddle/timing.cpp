@@ -86,7 +86,7 @@ std::vector<Resident> rotating_sets(Problem& problem, const Device& device) {
 }
 
 Runner memory_ceiling(const Device& device, int64_t bytes) {
-  constexpr int kThreads = 256, kWords = 4;
+  constexpr int kThreads = 256, kWords = 4, kPieceWords = 1 << 22;
   const Kernel kernel = record("memory_ceiling", device.target(), [&](Signature& sig) {
     const Value n = sig.dim("n", {.multiple_of = kWords, .type = i64});
     const View x = sig.input("x", u32, {n}, {.alignment = 16});
@@ -98,11 +98,15 @@ Runner memory_ceiling(const Device& device, int64_t bytes) {
     for (const Value& word : x.load_run({first}, kWords)) words.push_back(word + 1);
     y.store_run({first}, words);
   });
-  HostTensor data(u32, {detail::round_up(std::max(bytes, kBeyondL2) / 8, kWords)});
+  HostTensor data(u32, {kPieceWords});
   data.fill_random(1, 1e9);
-  const Buffer x = device.allocate(u32, data.shape);
-  x.write_bytes(data.bytes);
-  return [run = compile(kernel, device), x, y = device.allocate(u32, data.shape),
+  const Buffer x = device.allocate(u32, {detail::round_up(std::max(bytes, kBeyondL2) / 8 + kWords, kPieceWords)});
+  for (int64_t first = 0; first < x.size(); first += kPieceWords) {
+    Buffer piece = x;
+    static_cast<Tensor&>(piece) = x.slice(0, first, kPieceWords);
+    piece.write_bytes(data.bytes);
+  }
+  return [run = compile(kernel, device), x, y = device.allocate(u32, x.shape()),
           words = detail::round_up(bytes / 8, kWords),
           next = std::make_shared<int64_t>()](const Stream& stream, const Tensors&) {
     if (*next + words > x.size()) *next = 0;

@@ -16,6 +16,6 @@ void store_async(const std::vector<Value>& from, const View& to, const Index& fi
 
 /// Any thread calls it. Adds each f32 atomically to a run of global memory, in the widest instructions that alignment
 /// and bounds are known to allow. Elements out of bounds are skipped.
-void accumulate(const std::vector<Value>& from, const View& to, const Index& first, SourceLine at = {});
+void add_async(const std::vector<Value>& from, const View& to, const Index& first, SourceLine at = {});
 
 }  // namespace heddle

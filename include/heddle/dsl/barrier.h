@@ -22,6 +22,7 @@ class Barrier {
   /// The scope of later arrives and waits. `Scope::cluster` also orders writes between blocks, at a price.
   Barrier with_scope(Scope scope, SourceLine at = {}) const;
 
+  /// Counts one arrival, and releases what this thread has done.
   void arrive(SourceLine at = {}) const;
   /// Adds `bytes` to what this phase waits for, then arrives.
   void arrive_expecting(const Operand& bytes) const;

@@ -9,6 +9,7 @@
 
 namespace heddle {
 
+/// Code to record.
 using Body = std::function<void()>;
 
 /// Runs `then` in the threads where `condition` holds, and `otherwise` in the rest.

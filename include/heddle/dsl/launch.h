@@ -39,6 +39,7 @@ Value max_clusters(SourceLine at = {});
 
 /// Refuses any launch where a host value is false. "{}" in the message stands for `shown`.
 void require(const Operand& condition, const std::string& message, const Operand& shown = 0);
+/// Whether a launch could work the value out on the host.
 bool is_host_value(const Operand& value);
 /// A host value, passed to the kernel ready made, so that no thread computes it.
 Value from_host(const Operand& value);

@@ -33,6 +33,7 @@ class Signature {
  public:
   /// An extent that each launch reads from its tensors. All dimensions declared with it must agree.
   Value dim(const std::string& name, const DimOptions& options = {}, SourceLine at = {});
+  /// A number that each launch passes.
   Value scalar(const std::string& name, DType type, SourceLine at = {});
   /// A tensor. Its extents are host values.
   View input(const std::string& name, DType type, const Index& extents, const TensorOptions& options = {},
@@ -44,6 +45,7 @@ class Signature {
 };
 
 struct ScratchOptions {
+  /// Each launch sets it to zeros first. Otherwise it has no defined contents.
   bool zeroed = false;
 };
 

@@ -15,6 +15,7 @@ struct SharedOptions {
   std::optional<View> over;
 };
 
+/// The options of a buffer that has this swizzle.
 inline SharedOptions swizzle(int bytes) { return {.swizzle = bytes}; }
 
 /// A buffer in each block's shared memory, placed and aligned for any use. It starts with no defined contents.

@@ -10,6 +10,7 @@
 
 namespace heddle {
 
+/// The threads of a warp, and of four warps.
 inline constexpr int kWarpThreads = 32, kWarpgroupThreads = 128;
 
 /// A set of a cluster's axes.

@@ -121,6 +121,7 @@ Value select(const Operand& condition, const Operand& a, const Operand& b);
 /// A NaN on either side gives NaN.
 Value min(const Operand& a, const Operand& b);
 Value max(const Operand& a, const Operand& b);
+/// The most negative integer is its own absolute value.
 Value abs(const Operand& a);
 /// `a * b + c`, rounded once.
 Value fma(const Operand& a, const Operand& b, const Operand& c);

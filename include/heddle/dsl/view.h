@@ -58,7 +58,7 @@ struct Axis {
 };
 
 /// What `View::tiled` does with a partial last tile: refuse it, or leave it out.
-enum class Rounding : uint8_t { none, down };
+enum class Rounding : uint8_t { exact, down };
 
 /// Whose copy of a symmetric tensor a view stands for.
 enum class Reach : uint8_t { own, peer, all_devices };
@@ -109,7 +109,7 @@ struct View {
   View transposed(SourceLine at = {}) const;
   /// The last dimensions cut into tiles, with all the counts before the tile's own dimensions: [3, 256, 64] by
   /// [64, 32] gives [3, 4, 2, 64, 32]. A tensor shorter than a tile is one tile, which clips.
-  View tiled(const Shape& tile, Rounding rounding = Rounding::none, SourceLine at = {}) const;
+  View tiled(const Shape& tile, Rounding rounding = Rounding::exact, SourceLine at = {}) const;
   /// The same view without clipping, for accesses known to be inside.
   View unchecked() const;
   /// Of shared memory: the same elements in block `rank` of the cluster.

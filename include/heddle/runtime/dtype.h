@@ -45,6 +45,7 @@ struct DType {
   bool operator==(const DType&) const = default;
 };
 
+/// The types: signed and unsigned integers, and floats, the narrow ones named for their exponent and mantissa bits.
 inline constexpr DType boolean{DType::kBool}, i2{DType::kI2}, i4{DType::kI4}, u4{DType::kU4}, i8{DType::kI8},
     u8{DType::kU8}, i16{DType::kI16}, u16{DType::kU16}, i32{DType::kI32}, u32{DType::kU32}, i64{DType::kI64},
     u64{DType::kU64}, e2m1{DType::kE2m1}, e4m3{DType::kE4m3}, e5m2{DType::kE5m2}, e8m0{DType::kE8m0}, f16{DType::kF16},

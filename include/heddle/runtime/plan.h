@@ -13,9 +13,12 @@ namespace heddle {
 /// What a kernel does with a tensor.
 enum class Access : uint8_t { in, out, in_out };
 
-/// A kernel's signature and launch attributes, with all that the host works out for each launch. A `Plan::Ref` names
-/// one of its expressions, which `to_string` prints.
+/// A kernel's signature and launch attributes, with all that the host works out for each launch.
 struct Plan : detail::PlanCode {
+  /// One of its expressions, which `to_string` prints; or none.
+  using Ref = int32_t;
+  static constexpr Ref kNone = -1;
+
   /// A named extent, read from the first tensor dimension that is declared with it.
   struct Dim {
     std::string name;

@@ -188,6 +188,7 @@ struct ProducerOptions {
   std::optional<Operand> is_tma_warp;
 };
 
+/// The barriers of a ring of stages. Each side walks it with a `Slot`.
 class Pipeline {
  public:
   /// All threads declare it, at the kernel's top level.

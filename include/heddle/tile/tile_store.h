@@ -16,8 +16,6 @@ struct TileStoreOptions {
   Eviction eviction = Eviction::normal;
 };
 
-inline TileStoreOptions warpgroups(int count) { return {.warpgroups = count}; }
-
 /// Writes accumulators to global memory through shared memory and TMA. Each warp moves its own rows, so warps never
 /// wait for one another; the role waits for the last stores when it ends.
 class TileStore {

@@ -23,6 +23,7 @@ void wgmma(Fragment& sum, const View& a, const View& b, const WgmmaOptions& opti
 /// The same with `a` in registers, in `Layout::operand`.
 void wgmma(Fragment& sum, const Fragment& a, const View& b, const WgmmaOptions& options = {}, SourceLine at = {});
 
+/// Fragments in braces, as in `{sum, scores}`.
 using FragmentList = std::initializer_list<std::reference_wrapper<Fragment>>;
 
 /// Waits until at most `pending` groups are in flight. List the sums that are read afterwards.
