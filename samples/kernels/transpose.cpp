@@ -20,11 +20,14 @@ hd::Kernel transpose(const hd::Target& target, hd::DType type, const TransposeCo
 
     // One warpgroup for each 64 rows. Blocks that run together take neighbouring tiles of both x and y.
     hd::block(config.tile_rows / 64 * hd::kWarpgroupThreads);
-    auto per_band = hd::ceil_div(cols, config.tile_cols) * config.band;
-    hd::grid(hd::ceil_div(rows, config.tile_rows * config.band) * per_band);
+    auto down = hd::ceil_div(rows, config.tile_rows);
+    auto bands = hd::ceil_div(down, config.band);
+    auto band = hd::from_host(hd::ceil_div(down, hd::max(bands, 1)));
+    auto per_band = hd::ceil_div(cols, config.tile_cols) * band;
+    hd::grid(bands * per_band);
     auto in_band = hd::block_index() % per_band;
-    auto my_rows = hd::chunk(hd::block_index() / per_band * config.band + in_band % config.band, config.tile_rows);
-    auto my_cols = hd::chunk(in_band / config.band, config.tile_cols);
+    auto my_rows = hd::chunk(hd::block_index() / per_band * band + in_band % band, config.tile_rows);
+    auto my_cols = hd::chunk(in_band / band, config.tile_cols);
     auto group_rows = hd::chunk(hd::warp_index() / 4, 64);
 
     const hd::Barriers landed("landed", 1, 1);

@@ -40,11 +40,12 @@ void sync_writers(const Ring& ring, SourceLine at) {
 
 }  // namespace
 
-Producer operator+(const Producer& a, const Producer& b) {
+Producer operator+(const Producer& a, const ProducerOperand& other) {
+  const Producer& b = other.producer;
   Producer both = a;
   if (a.kind == Producer::Kind::tma_alone) both.kind = b.kind;
   if (b.kind != Producer::Kind::tma_alone && b.kind != both.kind)
-    fail("a producer's threads must be of one kind: thread_writers, warp_writers or async_copiers");
+    fail(other.at, "a producer's threads must be of one kind: thread_writers, warp_writers or async_copiers");
   both.threads += b.threads;
   both.buffers.insert(both.buffers.end(), b.buffers.begin(), b.buffers.end());
   both.written.insert(both.written.end(), b.written.begin(), b.written.end());

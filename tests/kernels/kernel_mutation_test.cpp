@@ -68,10 +68,12 @@ TEST_CASE("attention needs each of its fences, waits, arrives and barriers") {
 
 TEST_CASE("the row kernels need each of their fences, waits, arrives and barriers") {
   const std::pair<DType, Shape> matrix{bf16, {2, 2048}};
-  for (const int blocks : {1, 2}) {
-    const RowOptions options{RowConfig{.threads = 64, .cluster = blocks, .steps = 2, .vectors = 2}};
+  for (const RowConfig& config :
+       {RowConfig{64, 1, 2, 2}, RowConfig{64, 2, 2, 2}, RowConfig{128, 1, 1, 2, true}, RowConfig{128, 2, 1, 1, true}}) {
+    const RowOptions options{config};
     std::vector<Excuse> excuses;
-    if (blocks > 1) excuses.push_back({"sync_warp", {0}, "it guards the next reduction, and a block makes only one"});
+    if (config.cluster > 1)
+      excuses.push_back({"sync_warp", {0}, "it guards the next reduction, and a block makes only one"});
     CHECK(check_call(
               {matrix, matrix}, 2, [&](const std::vector<Tensor>& t) { return softmax_call({}, t[0], t[1], options); },
               excuses) > 0);

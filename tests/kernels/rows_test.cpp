@@ -64,10 +64,43 @@ TEST_CASE("the row kernels are right from a few columns to the most") {
   check_rows(f16, 9, 1024);
   check_rows(f32, 5, 4099);
   check_rows(bf16, 3, 50257);
+  check_rows(f16, 2, 8200);
+  check_rows(bf16, 9, 4107);
   check_rows(f32, 1, kMaxRowColumns);
 }
 
-TEST_CASE("the row kernels take an output that is aligned unlike the input") { check_rows(bf16, 5, 1001, 1); }
+TEST_CASE("the row kernels take an output that is aligned unlike the input") {
+  check_rows(bf16, 5, 1001, 1);
+  check_rows(f16, 2, 20001, 3);
+}
+
+TEST_CASE("no row kernel spills, whatever the types, the length and the alignment of the weights") {
+  for (const int64_t cols : {8191, 16384, 50257, 131072, 163841, 262143}) {
+    for (const auto& [type, weights] : {std::pair(bf16, bf16), std::pair(bf16, f32), std::pair(f32, f32)}) {
+      const Tensor x(nullptr, type, {8, cols});
+      const Tensor w(nullptr, weights, {cols + 1});
+      std::vector calls{rmsnorm_call({}, x, w.slice(0, 0, cols), x)};
+      if (type == weights) calls.push_back(softmax_call({}, x, x));
+      if (weights == bf16) calls.push_back(rmsnorm_call({}, x, w.slice(0, 1, cols), x));
+      for (const Call& call : calls) {
+        INFO(call.id << ", " << cols << " columns");
+        CHECK(compile(call.record()).report.spill_bytes == 0);
+      }
+    }
+  }
+}
+
+TEST_CASE("a row kernel serves shorter rows than it was chosen for, and refuses longer ones") {
+  for (const int64_t cols : {64, 16384}) {
+    const Tensor chosen_for(nullptr, f32, {1, cols});
+    const Executable run = compile(softmax_call(device().target(), chosen_for, chosen_for), device());
+    const Buffer shorter = device().upload(f32, {3, 8}, Numbers(24, 5));
+    run({}, shorter, shorter);
+    CHECK(relative_error(shorter.read(), Numbers(24, 0.125)) < 1e-6);
+    const Buffer longer = poisoned(f32, {1, cols + 4});
+    check_refused([&] { run({}, longer, longer); }, {"up to " + std::to_string(cols) + " columns"});
+  }
+}
 
 TEST_CASE("softmax takes masks and huge values, in place") {
   const double lowest = decode(f32, 0xff7fffff);

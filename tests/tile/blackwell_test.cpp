@@ -122,6 +122,8 @@ TEST_CASE("pipelines refuse what tcgen05 cannot do") {
     check_refused([&] { record("test", kBlackwell, declare(options)); }, {"pipeline 'ring'", message});
   };
   check_not_recorded(declare({tcgen05_writer(), warp_readers(4), 2}), {"needs sm_100a", "sm_90a"});
+  for (const Producer& producer : {warp_writers(1), async_copiers(1)})
+    check_not_recorded(declare({producer, tcgen05_reader(), 2}), {"needs sm_100a", "sm_90a"});
   refused({.producer = tcgen05_writer(), .consumer = warp_readers(4), .stages = 2, .blocks = 3}, "spans 3 blocks");
   refused({.producer = tcgen05_writer(), .consumer = warp_readers(4), .stages = 2, .blocks = 2}, "even size along x");
   refused({.producer = warp_writers(1), .consumer = warp_readers(4), .stages = 2, .blocks = 2}, "with a tcgen05 side");

@@ -429,7 +429,7 @@ TEST_CASE("a pipeline refuses sides that cannot work") {
   check_no_pipeline(
       [&] { return Options{.producer = warp_writers(2, stages_of()), .consumer = readers, .dropped_arrivals = 2}; },
       {"drops 2 of its 2 arrivals", "from 0 to 1"});
-  check_refused([] { (void)(warp_writers(1) + async_copiers(1)); }, {"of one kind"});
+  check_refused([] { (void)(warp_writers(1) + async_copiers(1)); }, {"of one kind", line()});
   check_not_recorded([](Signature&) { if_(true, [] { tma_ring(stages_of()); }); }, {"top level"});
 }
 

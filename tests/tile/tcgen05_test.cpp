@@ -201,6 +201,15 @@ TEST_CASE("tensor memory is freed under an MMA, or never") {
 
 TEST_CASE("tcgen05 refuses other targets, and shapes that it does not have") {
   check_not_recorded([](Signature&) { const TensorMemory memory(32); }, {"sm_100a", "sm_90a"});
+  check_not_recorded([](Signature&) { tcgen05_commit(Barriers("done", 1, 1)[0]); }, {"sm_100a", "sm_90a"});
+  check_not_recorded([](Signature&) { tcgen05_fence_before(); }, {"sm_100a", "sm_90a"});
+  check_not_recorded([](Signature&) { tcgen05_fence_after(); }, {"sm_100a", "sm_90a"});
+  check_not_recorded(
+      [](Signature& sig) {
+        cluster(2);
+        tma_pair_load(sig.input("x", f32, {16, 32}), shared("half", f32, {8, 32}), Barriers("landed", 1, 1)[0]);
+      },
+      {"sm_100a", "sm_90a"});
   const auto refused = [](const Recording& body, const std::vector<std::string>& parts) {
     check_refused([&] { record("test", kBlackwell, body); }, parts);
   };

@@ -21,6 +21,9 @@ struct RowConfig {
   int cluster = 1;
   /// Each thread loads `vectors` at a time, `steps` times. With more than one step, the row waits in shared memory.
   int steps = 1, vectors = 4;
+  /// Each block's part comes to shared memory in one bulk copy. It needs one step, 128 threads or more, and an output
+  /// that is aligned like the input.
+  bool bulk = false;
 };
 
 struct RowOptions {

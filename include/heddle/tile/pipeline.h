@@ -58,8 +58,14 @@ Producer async_copiers(int warps, const Buffers&... buffers) {
 }
 /// One warp whose `tcgen05_mma`s fill each stage of some tensor memory. The pipeline needs its `stages` set.
 inline Producer tcgen05_writer() { return {.kind = Producer::Kind::tcgen05, .threads = kWarpThreads}; }
+/// A producer with the line that passed it.
+struct ProducerOperand {
+  ProducerOperand(const Producer& producer, SourceLine at = {}) : producer(producer), at(at) {}
+  const Producer& producer;
+  SourceLine at;
+};
 /// Both fill each stage: `tma(a) + async_copiers(4, b)`. The threads must be of one kind.
-Producer operator+(const Producer& a, const Producer& b);
+Producer operator+(const Producer& a, const ProducerOperand& b);
 
 /// What drains the stages.
 struct Consumer {

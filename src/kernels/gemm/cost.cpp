@@ -11,19 +11,21 @@ namespace heddle::kernels {
 
 namespace {
 
-// One step: the least that issuing it takes, and the latency that the stages must cover.
-constexpr double kIssue = 157, kLatency = 1250;
+// One step: the least that issuing it takes, and the latency that the stages must cover, which multicast stretches.
+constexpr double kIssue = 94, kLatency = 1340, kMulticastLatency = 1.38;
 // For each byte: landing in shared memory, leaving L2 (which all SMs share), and leaving memory.
-constexpr double kLand = 0.0011, kL2 = 9.6e-5, kDram = 4.3e-4;
-// How much slower a clipped row lands, and a row that straddles L2's lines is fetched.
-constexpr double kClipped = 43, kStraddle = 2.07;
+constexpr double kLand = 0.012, kL2 = 1.11e-4, kDram = 4.08e-4;
+// A clipped row lands slowly: what it adds on average, and in the last tile, which the whole launch waits for.
+constexpr double kClipped = 4.6, kLastClipped = 0.84;
+// How much slower a row that straddles L2's lines is fetched, and an operand that several clusters ask memory for.
+constexpr double kStraddle = 2.07, kContended = 1.47;
 // For each column of 64 sums: promoting it, with a second warpgroup to hide that, and without.
 constexpr double kPromote = 0.42, kLonePromote = 1.69;
-// Storing a tile: for each element, and in all; joining a split; starting a cluster.
-constexpr double kStore = 0.1, kStoreFixed = 605, kSplit = 3690, kCluster = 764;
+// Storing a tile, and joining its splits: for each element, and in all. Starting a cluster.
+constexpr double kStore = 0.115, kStoreFixed = 324, kJoin = 0.043, kJoinFixed = 2810, kCluster = 1980;
 // A large GEMM runs at the card's power limit, so energy is time: for each cycle of MMA, and each byte of shared
 // memory, of L2 and of output.
-constexpr double kMmaEnergy = 1.08, kSharedEnergy = 6.4e-5, kL2Energy = 7.6e-5, kOutputEnergy = 0.0135;
+constexpr double kMmaEnergy = 1.08, kSharedEnergy = 1.79e-4, kL2Energy = 1.02e-4, kOutputEnergy = 0.0135;
 
 /// The largest, and a little more where others come close: limits never overlap perfectly.
 double slowest(std::initializer_list<double> limits) {
@@ -57,15 +59,19 @@ double cycles(const GemmForm& form, const GemmSizes& sizes, const Target& target
                                     (form.promotes ? c.tile_n * (lone ? kLonePromote : kPromote) : 0));
   const double fetched =
       128 * (left / c.cluster_n + right / c.cluster_m) * (std::fmod(row_bytes, 128) == 0 ? 1 : kStraddle);
-  const double landing = 128 * kLand * (c.tile_m + c.tile_n + kClipped * (c.tile_m - left + c.tile_n - right));
-  const double latency = kLatency * (cluster > c.splits ? 1.3 : 1) / (form.stages(target) - 1);
+  const double last_clipped = std::min<double>(c.tile_m, down * c.cluster_m * c.tile_m - rows) +
+                              std::min<double>(c.tile_n, across * c.cluster_n * c.tile_n - columns);
+  const double landing = 128 * kLand * (c.tile_m + c.tile_n) + kClipped * (c.tile_m - left + c.tile_n - right) +
+                         kLastClipped * last_clipped / waves;
+  const double latency = kLatency * (cluster > c.splits ? kMulticastLatency : 1) / (form.stages(target) - 1);
   const double sum = steps * slowest({multiply, kIssue, landing,
                                       fetched * std::min<double>(clusters, resident) * cluster * kL2, latency});
-  const double store = c.tile_m * c.tile_n * kStore * (lone ? 2 : 1) * (form.activation == Activation::none ? 1 : 2) +
-                       kStoreFixed + (c.splits > 1 ? kSplit : 0);
+  const double store = c.tile_m * c.tile_n * kStore * (form.activation == Activation::none ? 1 : 2) + kStoreFixed +
+                       (c.splits > 1 ? kJoinFixed + kJoin * (c.splits - 1) * c.tile_m * c.tile_n : 0);
   const double by_tiles = c.ping_pong ? waves * std::max(sum, (sum + store) / 2) + store : waves * (sum + store);
 
-  const double by_memory = batch * ((rows + columns) * row_bytes + 2 * rows * columns) * kDram;
+  const double asked = rows * (across > 1 ? kContended : 1) + columns * (down > 1 ? kContended : 1);
+  const double by_memory = batch * (asked * row_bytes + 2 * rows * columns) * kDram;
   const double shared_bytes = 128 * (blocks * (64 + c.tile_n) + c.tile_m + c.tile_n);
   const double step_energy = left * right / 32 * kMmaEnergy + shared_bytes * kSharedEnergy + fetched * kL2Energy;
   const double by_power =
@@ -90,11 +96,11 @@ GemmConfig choose_config(GemmForm form, const GemmSizes& sizes, const Target& ta
       for (const auto& [down, across] : {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2)}) {
         for (const bool ping_pong : {false, true}) consider({tile_m, tile_n, down, across, 1, ping_pong});
       }
-      for (const int splits : {2, 4, 8}) consider({.tile_m = tile_m, .tile_n = tile_n, .splits = splits});
+      for (const int splits : {2, 3, 4, 8}) consider({.tile_m = tile_m, .tile_n = tile_n, .splits = splits});
     }
-    if (sizes.m > 64) continue;
+    if (sizes.m > 128) continue;
     const auto all_of_m = static_cast<int>(8 * divide_up(std::max<int64_t>(sizes.m, 1), 8));
-    for (const int splits : {1, 2, 4, 8})
+    for (const int splits : {1, 2, 3, 4, 8})
       consider({.tile_m = tile_m, .tile_n = all_of_m, .splits = splits, .swapped = true});
   }
   return best;

@@ -33,6 +33,16 @@ RowAlignment alignment_of(const Tensor& x, const Tensor& y) {
 RowConfig choose_config(const RowForm& form, int64_t rows, int64_t vectors, bool keeps, const Target& target) {
   RowConfig config;
   const auto power_for = [](int64_t count) { return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(count))); };
+  if (keeps && form.alignment != RowAlignment::none && vectors > (form.alignment == RowAlignment::whole ? 1024 : 512)) {
+    // Several blocks on an SM are at different points of their work, and so keep memory busy. A ragged row costs each
+    // thread more to set up, so there each takes more.
+    const int most = form.alignment == RowAlignment::whole ? 8 : 13;
+    config.threads = vectors <= 1024 ? 128 : (vectors <= std::max(most, 10) * 8 * 256 ? 256 : 512);
+    config.cluster = vectors <= 1024 ? 1 : std::clamp(power_for(divide_up(vectors, most * config.threads)), 2, 8);
+    config.vectors = static_cast<int>(divide_up(vectors, config.threads * config.cluster));
+    config.bulk = true;
+    return config;
+  }
   config.threads = std::clamp(power_for(divide_up(vectors, 4)),
                               form.alignment == RowAlignment::ragged ? kLeastRaggedThreads : 1, 256);
   config.cluster = std::clamp(power_for(divide_up(vectors, form.alignment == RowAlignment::whole ? 1024 : 2048)), 1, 8);
@@ -68,9 +78,12 @@ Call make_call(const std::string& name, Recorder record, RowForm form, const Tar
     throw ResourceError(name + ": the config does not cover rows of " + std::to_string(vectors) +
                         " vectors, or has under 16 threads for ragged ones");
   }
+  if (c.bulk && (c.steps != 1 || c.threads < 128 || form.alignment == RowAlignment::none))
+    throw ResourceError(name +
+                        ": a bulk copy needs one step, 128 threads or more, and an output aligned like the input");
   Call call{.id = name, .record = [=] { return record(form, target); }};
   for (const int part : {int{form.type.code}, int{form.weight_type.code}, static_cast<int>(form.alignment),
-                         int{form.aligned_weights}, c.threads, c.cluster, c.steps, c.vectors}) {
+                         int{form.aligned_weights}, c.threads, c.cluster, c.steps, c.vectors, int{c.bulk}}) {
     call.id += " " + std::to_string(part);
   }
   return call;
