@@ -63,9 +63,9 @@ void add_async(const std::vector<Value>& from, const View& to, const Index& firs
   const CallSite site(at);
   if (to.space != Space::global || to.type != f32)
     refuse(at, "add_async adds to f32 in global memory, not to {}; use View::atomic", to);
-  if (to.access == Access::in)
-    refuse(at, "cannot write to '{}', which is declared as an input; declare it with in_out", to.name);
+  check_writable(to, at);
   check_run(from, to, at);
+  const Scope scope = symmetric_argument(to, at) >= 0 ? Scope::system : Scope::gpu;
   const int64_t count = std::ssize(from);
   for (int64_t done = 0, width = 0; done < count; done += width) {
     Index index = first;
@@ -74,7 +74,7 @@ void add_async(const std::vector<Value>& from, const View& to, const Index& firs
     width = target().arch == Arch::sm_80 ? 1 : 4;
     while (width > count - done || !is_one_piece(to, index, width)) width /= 2;
     operands.insert(operands.end(), from.begin() + done, from.begin() + done + width);
-    instruction("accumulate", {width}, operands,
+    instruction("accumulate", {width, scope}, operands,
                 {.when = to.clips ? Operand(to.contains(index)) : Operand(true), .buffer = to.buffer});
   }
 }

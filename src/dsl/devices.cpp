@@ -14,6 +14,9 @@ using Op = Plan::Op;
 
 namespace {
 
+/// An offset that leaves all memory, so that an access to a device outside the team faults.
+constexpr int64_t kNowhere = int64_t{1} << 56;
+
 Value membership(Op op, int32_t argument, SourceLine at) {
   Recorder& recorder = Recorder::current(at);
   return recorder.parameter(recorder.node({.op = op, .type = i32, .a = argument}, at), at);
@@ -29,11 +32,9 @@ int32_t first_symmetric(SourceLine at) {
 }
 
 /// The argument behind a view of this device's copy of a symmetric tensor.
-int32_t symmetric_argument(const View& view, SourceLine at) {
-  const ir::Program& program = Recorder::current(at).program;
-  const bool is_declared = view.buffer >= 0 && view.buffer < std::ssize(program.buffers);
-  const int32_t argument = is_declared ? program.buffers[view.buffer].argument : -1;
-  if (!program.plan.is_symmetric(argument))
+int32_t own_copy(const View& view, SourceLine at) {
+  const int32_t argument = symmetric_argument(view, at);
+  if (argument < 0)
     refuse(at, "{} has no copies on other devices; it must be a tensor declared with {{.symmetric = true}}", view);
   if (view.reach != Reach::own) refuse(at, "{} is on other devices already; start from this device's view", view);
   return argument;
@@ -70,6 +71,13 @@ void dsl::declare_symmetric(int32_t argument, SourceLine at) {
                  parameters[first].name, parameters[argument].name));
 }
 
+int32_t dsl::symmetric_argument(const View& view, SourceLine at) {
+  const ir::Program& program = Recorder::current(at).program;
+  if (view.buffer < 0 || view.buffer >= std::ssize(program.buffers)) return -1;
+  const int32_t argument = program.buffers[view.buffer].argument;
+  return program.plan.is_symmetric(argument) ? argument : -1;
+}
+
 void dsl::check_single_copy(const View& view, SourceLine at) {
   if (view.reach == Reach::all_devices)
     refuse(at, "{} stands for all devices' copies, so it takes only weak stores, tma_store and send_signal", view);
@@ -82,7 +90,7 @@ View View::on_device(const Operand& id) const {
   const SourceLine at = id.at();
   const CallSite site(at);
   Recorder& recorder = Recorder::current(at);
-  const int32_t argument = symmetric_argument(*this, at);
+  const int32_t argument = own_copy(*this, at);
   if (id.type() != i32) refuse(at, "a device's id is an i32, but this one is {}; convert it", id.type());
   if (const std::optional<int64_t> known = id.constant(); known && (*known < 0 || *known >= Peers::kMaxDevices))
     refuse(at, "there is no device {}: a team has at most {}, numbered from 0", *known, Peers::kMaxDevices);
@@ -90,19 +98,21 @@ View View::on_device(const Operand& id) const {
     const Plan::Node node{.op = Op::peer_offset, .a = argument, .b = recorder.host(id, "the device's id")};
     return moved(*this, distance(node, at), Reach::peer);
   }
-  if (clips) assert_((id >= 0) & (id < device_count()), format("'{}' is wanted on a device outside the team", name));
+  const Value exists = (id >= 0) & (id < device_count());
+  if (clips) assert_(exists, format("'{}' is wanted on a device outside the team", name));
   Operand bytes = constant(i64, 0);
   for (int peer = 0; peer < Peers::kMaxDevices; ++peer) {
     const Value last = min(peer, device_count() - 1);
     const Plan::Node node{.op = Op::peer_offset, .a = argument, .b = recorder.host(last, "the device's id")};
     bytes = select(id == peer, distance(node, at), bytes);
   }
+  bytes = select(exists, bytes, kNowhere);
   return moved(*this, assume_multiple(bytes, recorder.program.plan.parameters[argument].alignment), Reach::peer);
 }
 
 View View::on_all_devices(SourceLine at) const {
   const CallSite site(at);
-  const int32_t argument = symmetric_argument(*this, at);
+  const int32_t argument = own_copy(*this, at);
   if (target().arch < Arch::sm_90)
     refuse(at, "multicast between devices needs sm_90 or later, but the target is {}", target().arch);
   return moved(*this, distance({.op = Op::multicast_offset, .a = argument}, at), Reach::all_devices);
@@ -137,7 +147,7 @@ void take_signals(const View& counters, const Index& index, const Operand& count
 void sync_devices(const View& counters, SourceLine at) {
   const CallSite site(at);
   Recorder& recorder = Recorder::current(at);
-  symmetric_argument(checked_counters(counters, at), at);
+  own_copy(checked_counters(counters, at), at);
   if (counters.rank() != 2) refuse(at, "sync_devices needs counters of [blocks, devices], not {}", counters);
   require(device_count() <= min(counters.size(1), role_threads()),
           format("sync_devices needs a column of '{}', and a thread, for each of the {{}} devices", counters.name),

@@ -157,6 +157,8 @@ std::vector<Axis> dense_axes(const Index& extents, const Index& strides, SourceL
 
 /// Makes a launch look for the peers of a tensor parameter.
 void declare_symmetric(int32_t argument, SourceLine at);
+/// The symmetric tensor that a view was cut from, or -1.
+int32_t symmetric_argument(const View& view, SourceLine at);
 /// Refuses a view of all devices' copies.
 void check_single_copy(const View& view, SourceLine at);
 /// Refuses a view of an input.

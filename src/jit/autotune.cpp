@@ -64,6 +64,12 @@ class Tuner {
       return;
     }
     const Plan& plan = kernels_[index]->plan();
+    for (int parameter = 0; parameter < std::ssize(plan.parameters); ++parameter) {
+      if (!plan.is_symmetric(parameter)) continue;
+      fail(
+          "'{}' has the symmetric tensor '{}', so it cannot be tuned on one device: its peers would not launch in step",
+          kernels_[index]->name(), plan.parameters[parameter].name);
+    }
     const int sms = device_.target().sm_count;
     try {
       const Binding binding(kernels_[index]->name(), plan,

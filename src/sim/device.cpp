@@ -19,7 +19,7 @@ class SimulatedGpu final : public Backend {
     name = format("simulator ({})", target.arch);
   }
 
-  Handle allocate(size_t bytes) override { return machine->allocate(bytes); }
+  Handle allocate(size_t bytes) override { return machine->allocate(bytes, index); }
   void write(void* to, const void* from, size_t bytes) override { read(to, from, bytes); }
   void read(void* to, const void* from, size_t bytes) override {
     machine->finish();
@@ -101,6 +101,7 @@ class SimulatedModule final : public Module {
   }
 
   void launch(const LaunchOptions& options, Binding& binding) const override {
+    check_devices(binding.arguments());
     Run run{.code = code_, .device = gpu_->index, .grid = binding.grid(), .max_clusters = capacity.max_clusters};
     if (const int64_t bytes = binding.scratch_bytes()) {
       auto* scratch = static_cast<uint8_t*>(options.scratch ? options.scratch
@@ -122,6 +123,17 @@ class SimulatedModule final : public Module {
   }
 
  private:
+  /// All simulated memory is the host's, so a binding cannot tell one device's tensors from another's.
+  void check_devices(std::span<const Argument> arguments) const {
+    for (size_t index = 0; index < arguments.size(); ++index) {
+      const Tensor* tensor = arguments[index].tensor;
+      const int owner = tensor && tensor->device != Tensor::kUnknown ? gpu_->machine->owner_of(tensor->data) : -1;
+      if (owner < 0 || owner == gpu_->index) continue;
+      fail("{}: argument '{}' is on simulated device {}, but the kernel is loaded on device {}; compile it for each",
+           name, plan.parameters[index].name, owner, gpu_->index);
+    }
+  }
+
   Range range_of(const ir::Buffer& buffer, const Binding& binding) const {
     if (buffer.space == Space::shared)
       return {.begin = static_cast<uint64_t>(buffer.offset),

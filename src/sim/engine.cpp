@@ -296,6 +296,10 @@ bool Engine::start_cluster() {
     for (const Run& other : concurrent_runs()) {
       if (run.follows(other)) run.waited.join(other.learnt);
     }
+    // The end of a launch is a proxy fence too.
+    const Clock inherited = run.waited;
+    for (const Track track : {Track::thread, Track::executed})
+      run.waited.join_track(inherited, track, Track::fenced_global);
   }
   Cluster& cluster = clusters_.emplace_back();
   const auto size = static_cast<uint32_t>(run.program().plan.cluster_size());

@@ -51,8 +51,14 @@ struct Transfer {
 };
 
 using BankCounts = std::map<std::pair<std::string, uint32_t>, BankConflicts>;
-/// The simulator's live allocations, from their first byte to their size.
-using Allocations = std::map<uint64_t, size_t>;
+/// The simulator's live allocations, by their first byte.
+struct Allocation {
+  size_t bytes = 0;
+  int device = 0;
+};
+using Allocations = std::map<uint64_t, Allocation>;
+/// The one that holds some bytes, or null.
+const Allocation* find_allocation(const Allocations& allocations, uint64_t address, size_t bytes);
 
 class Engine {
  public:

@@ -19,7 +19,7 @@ std::string to_string(Finding::Kind kind) {
 
 std::string to_string(const Finding& finding) {
   std::string text = format("{} in kernel '{}': {}", finding.kind, finding.kernel, finding.message);
-  const bool several_devices = std::ranges::any_of(finding.parties, &Finding::Party::device);
+  const bool several_devices = finding.devices > 1;
   for (const Finding::Party& party : finding.parties) {
     text += format("\n  {}:{}: {}{}block ({}), thread {}, {}", party.file, party.line,
                    party.role.empty() ? "" : format("role '{}', ", party.role),
@@ -53,6 +53,7 @@ Finding::Party Engine::party(const Deed& deed, std::string action) const {
 
 void Engine::report(Finding finding) {
   if (finding.kernel.empty() && last_named_) finding.kernel = *last_named_;
+  finding.devices = options.devices;
   if (finding.kind == Finding::Kind::race) suspicion_.reset();
   std::set<std::string> lines;
   for (const Finding::Party& side : finding.parties) lines.insert(format("{}:{}", side.file, side.line));

@@ -58,6 +58,7 @@ class Cell {
     if (!touch.atomic) plain_reads_ |= touch.mask;
     if (touch.atomic) atomic_scopes_ |= 1 << static_cast<int>(touch.scope);
     if (touch.writes) atomic_writes_ |= touch.mask;
+    several_blocks_ = !others_.empty() && (several_blocks_ || others_.front().deed.block != touch.deed.block);
     // A thread's last access stands for its earlier ones. Those that this short search misses go when the list fills.
     for (Touch *earlier = others_.end(), *stop = earlier - std::min<size_t>(others_.size(), 12); earlier != stop;) {
       if (!repeats(*--earlier, touch)) continue;
@@ -94,8 +95,8 @@ class Cell {
   uint16_t suspects(const Touch& touch, Scope everyone) const {
     if (!touch.atomic) return touch.writes ? 0xffff : atomic_writes_;
     const bool all_alike = (atomic_scopes_ & ~(1 << static_cast<int>(touch.scope))) == 0;
-    const bool reaches_all =
-        others_.empty() || others_.front().deed.block == touch.deed.block || touch.scope >= everyone;
+    const bool reaches_all = others_.empty() || (!several_blocks_ && others_.front().deed.block == touch.deed.block) ||
+                             touch.scope >= everyone;
     if (!all_alike || !reaches_all) return 0xffff;
     return touch.writes ? plain_reads_ : 0;
   }
@@ -126,6 +127,8 @@ class Cell {
   llvm::SmallVector<Touch, 0> others_;
   uint16_t written_ = 0, plain_reads_ = 0, atomic_writes_ = 0;
   uint8_t atomic_scopes_ = 0;
+  /// `others_` may hold the accesses of more than one block.
+  bool several_blocks_ = false;
 };
 
 }  // namespace heddle::sim

@@ -7,13 +7,13 @@
 
 namespace heddle::sim {
 
-detail::Handle Machine::allocate(size_t bytes) {
+detail::Handle Machine::allocate(size_t bytes, int device) {
   const std::shared_ptr<void> memory(std::aligned_alloc(256, detail::round_up(static_cast<int64_t>(bytes), 256)),
                                      [](void* p) { std::free(p); });
   if (!memory) detail::fail("allocating {} bytes on the simulator failed: the host is out of memory", bytes);
   std::memset(memory.get(), kPoison, bytes);
   const std::scoped_lock lock(mutex_);
-  allocations_[reinterpret_cast<uint64_t>(memory.get())] = bytes;
+  allocations_[reinterpret_cast<uint64_t>(memory.get())] = {bytes, device};
   return {memory.get(), [memory, owner = weak_from_this()](void* address) {
             const std::shared_ptr<Machine> machine = owner.lock();
             if (!machine) return;
@@ -24,6 +24,12 @@ detail::Handle Machine::allocate(size_t bytes) {
               machine->freed_.push_back(memory);
             }
           }};
+}
+
+int Machine::owner_of(const void* address) {
+  const std::scoped_lock lock(mutex_);
+  const Allocation* found = find_allocation(allocations_, reinterpret_cast<uint64_t>(address), 1);
+  return found ? found->device : -1;
 }
 
 // Only its address matters. If a later stream gets the same one, it merely starts after this one's work.

@@ -16,7 +16,9 @@ class Machine : public std::enable_shared_from_this<Machine> {
   explicit Machine(const SimulatorOptions& options) : options(options) {}
 
   /// Poisoned, and aligned as the driver's allocations are.
-  detail::Handle allocate(size_t bytes);
+  detail::Handle allocate(size_t bytes, int device);
+  /// The device whose memory holds an address; -1 if it is the caller's own.
+  int owner_of(const void* address);
   detail::Handle create_stream();
 
   void enqueue(int device, CUstream_st* stream, Run run);

@@ -62,10 +62,13 @@ std::string element_name(const Run& run, int number, int64_t address) {
   if (range.peer_offsets.empty()) return buffer.name + to_string(global_index(range.tensor, from_start(0)));
   // An access that strays is put down to the nearest copy.
   const auto middle = static_cast<int64_t>(range.end - range.begin) / 2;
-  const auto nearest = std::ranges::min_element(range.peer_offsets, {},
-                                                [&](uint64_t offset) { return std::abs(from_start(offset) - middle); });
-  return format("{}{} on device {}", buffer.name, global_index(range.tensor, from_start(*nearest)),
-                nearest - range.peer_offsets.begin());
+  std::vector<uint64_t> offsets = range.peer_offsets;
+  if (range.multicast_offset) offsets.push_back(*range.multicast_offset);
+  const auto nearest =
+      std::ranges::min_element(offsets, {}, [&](uint64_t offset) { return std::abs(from_start(offset) - middle); });
+  const ptrdiff_t device = nearest - offsets.begin();
+  return format("{}{} on {}", buffer.name, global_index(range.tensor, from_start(*nearest)),
+                device < std::ssize(range.peer_offsets) ? format("device {}", device) : "all devices");
 }
 
 bool holds(const Run& run, int number, bool is_shared, uint64_t address, size_t bytes) {
@@ -107,12 +110,14 @@ int find_buffer(const Run& run, bool is_shared, uint64_t address, size_t bytes, 
   engine.abort(std::move(finding));
 }
 
-bool is_allocated(const Allocations& allocations, uint64_t address, size_t bytes) {
-  const auto after = allocations.upper_bound(address);
-  return after != allocations.begin() && address - std::prev(after)->first + bytes <= std::prev(after)->second;
-}
-
 }  // namespace
+
+const Allocation* find_allocation(const Allocations& allocations, uint64_t address, size_t bytes) {
+  const auto after = allocations.upper_bound(address);
+  if (after == allocations.begin()) return nullptr;
+  const auto& [start, allocation] = *std::prev(after);
+  return address - start + bytes <= allocation.bytes ? &allocation : nullptr;
+}
 
 Place locate(Engine& engine, const Thread& thread, const Request& request) {
   const Run& run = *thread.block->run;
@@ -126,8 +131,9 @@ Place locate(Engine& engine, const Thread& thread, const Request& request) {
   }
   int number = request.buffer;
   if (number < 0) number = find_buffer(run, is_shared, address, request.bytes, -1);
-  const bool inside = number >= 0 ? holds(run, number, is_shared, address, request.bytes)
-                                  : !is_shared && is_allocated(engine.allocations, address, request.bytes);
+  const bool inside = number >= 0
+                          ? holds(run, number, is_shared, address, request.bytes)
+                          : !is_shared && find_allocation(engine.allocations, address, request.bytes) != nullptr;
   if (!inside) refuse_access(engine, thread, request, address, Kind::out_of_bounds);
   if (address % request.alignment != 0) refuse_access(engine, thread, request, address, Kind::misaligned);
   if (is_shared) return {block->shared.data() + address, block};

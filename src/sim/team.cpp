@@ -47,7 +47,7 @@ class SimulatedTeam final : public detail::TeamBackend {
     if (taken_ == heap_->entries.size()) {
       const auto copies = std::make_shared<Copies>();
       for (int peer = 0; peer <= count; ++peer)
-        std::memset(copies->emplace_back(machine_->allocate(bytes)).get(), 0, bytes);
+        std::memset(copies->emplace_back(machine_->allocate(bytes, peer < count ? peer : -1)).get(), 0, bytes);
       heap_->entries.push_back({bytes, copies});
     }
     Heap::Entry& entry = heap_->entries[taken_];

@@ -161,6 +161,69 @@ TEST_CASE("the simulator finds races, hangs and strays between devices") {
                  {"assertion", "'x' is wanted on a device outside the team"});
 }
 
+TEST_CASE("a finding names its devices, and a stray access the copy that it missed") {
+  check_mentions(found_on_two([](const View& x, const View&) { x.on_device(0).store({0}, thread_index()); }),
+                 {"race", "device 0, block"});
+  check_mentions(found_on_two([](const View& x, const View&) { send_signal(x.on_all_devices(), {64}); }),
+                 {"out_of_bounds", "x[64] on all devices", "with signal"});
+  for (const int id : {-1, 5}) {
+    check_mentions(
+        found_on_two([=](const View& x, const View&) { x.unchecked().on_device(block_index() + id).load({0}); }),
+        {"out_of_bounds"});
+  }
+}
+
+TEST_CASE("an atomic of too narrow a scope races with a peer's, though its own block came first") {
+  check_mentions(found_on_two([](const View& x, const View& signals) {
+                   const auto add = [&] { x.on_device(0).atomic(Combine::add, {0}, 1); };
+                   const AccessOptions unordered{.order = Order::relaxed, .scope = Scope::system};
+                   if_(thread_index() == 0, [&] {
+                     if_(
+                         device_id() == 0,
+                         [&] {
+                           add();
+                           send_signal(signals.on_device(1), {0, 0});
+                           while_([&] { return signals.load({0, 1}, unordered) == 0; }, [] {});
+                           add();
+                         },
+                         [&] {
+                           wait_signals(signals, {0, 0}, 1);
+                           add();
+                           signals.on_device(0).store({0, 1}, 1, unordered);
+                         });
+                   });
+                 }),
+                 {"race", "x[0] on device 0", "scope"});
+}
+
+TEST_CASE("all devices can add into one") {
+  TestTeam team(3);
+  const std::vector<Buffer> x = team.allocate(f32, {4});
+  team.launch(kernel([](Signature& sig) {
+                block(2);
+                const View x = symmetric(sig, "x", f32, {4});
+                for (const View& to : {x, x.on_device(0)})
+                  add_async(std::vector(4, (device_id() + 1).to(f32)), to, {0});
+              }),
+              {x});
+  for (int id = 0; id < 3; ++id) check_equal(x[id].read(), Numbers(4, id == 0 ? 14 : 2 * (id + 1)));
+}
+
+TEST_CASE("a kernel takes only its own device's tensors, and is not tuned apart from its peers") {
+  const Simulator simulator = team_simulator(2);
+  const std::array copies{simulator.team(0).allocate(i32, {4}), simulator.team(1).allocate(i32, {4})};
+  const auto touch = [](int threads) {
+    return record("touch", {}, [=](Signature& sig) {
+      block(threads);
+      symmetric(sig, "x", i32, {4});
+    });
+  };
+  check_refused([&] { compile(touch(1), simulator.device(0))({}, copies[1]); },
+                {"'x' is on simulated device 1", "loaded on device 0"});
+  check_refused([&] { autotune(std::vector{1, 2}, touch, simulator.device(0), {copies[0]}); },
+                {"symmetric tensor 'x'", "cannot be tuned"});
+}
+
 TEST_CASE("recording refuses what no launch could do") {
   const auto refused = [](const std::function<void(const View&)>& body, const std::vector<std::string>& parts,
                           SourceLine at = {}) {

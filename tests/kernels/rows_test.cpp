@@ -124,5 +124,7 @@ TEST_CASE("the row kernels say what is wrong with their arguments") {
   check_refused([&] { softmax_call({}, long_rows, long_rows); }, {"262145", "at most 262144"});
   check_refused([&] { softmax_call({}, integers, integers); }, {"i32[4, 4]", "bf16, f16 or f32"});
   check_refused([&] { softmax_call({}, x, x, {RowConfig{}}); }, {"does not cover rows of 512 vectors"});
+  check_refused([&] { softmax_call({}, x, x, {RowConfig{.threads = 130}}).record(); },
+                {"rows/share.cpp", "130 threads"});
   check_refused([&] { rmsnorm_call({}, x, x, x, -1); }, {"eps", "0 or more"});
 }

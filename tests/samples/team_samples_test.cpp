@@ -1,5 +1,6 @@
 #include "samples/kernels/all_gather_gemm.h"
 #include "samples/kernels/all_reduce.h"
+#include "samples/samples.h"
 #include "src/ir/program.h"
 #include "tests/support/mutation.h"
 #include "tests/support/teams.h"
@@ -93,6 +94,20 @@ TEST_CASE("all_gather_gemm is right on 1, 2, 4 and 8 devices") {
   for (const int count : {1, 2, 4}) check_all_gather_gemm(TestTeam(count), 200, 136, 264);
   check_all_gather_gemm(TestTeam(8), 130, 8, 136);
   check_all_gather_gemm(TestTeam(team_simulator(3, 5), 3), 1, 8, 8);
+}
+
+TEST_CASE("the kernel after a collective may read its result with TMA") {
+  TestTeam team(2);
+  const std::vector<Buffer> x = team.allocate(f32, {8192});
+  const std::vector<Buffer> y = team.allocate(f32, {32, 256});
+  std::vector<Buffer> matrices = x;
+  for (int id = 0; id < 2; ++id) {
+    x[id].write(tabulate(8192, [&](int64_t i) { return i + id; }));
+    static_cast<Tensor&>(matrices[id]) = Tensor(x[id].data, f32, {32, 256});
+  }
+  team.launch(samples::all_reduce(device().target(), f32), {x, team.allocate(i32, {2, 2})});
+  team.launch(samples::tma_copy(device().target(), f32), {matrices, y});
+  for (const Buffer& copy : y) check_equal(copy.read(), tabulate(8192, [](int64_t i) { return 2 * i + 1; }));
 }
 
 TEST_CASE("each signal of the two samples, and each wait for one, is missed when it is removed") {

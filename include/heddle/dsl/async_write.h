@@ -15,7 +15,8 @@ void store_async(const std::vector<Value>& from, const View& to, const Index& fi
                  const Operand& rank, SourceLine at = {});
 
 /// Any thread calls it. Adds each f32 atomically to a run of global memory, in the widest instructions that alignment
-/// and bounds are known to allow. Elements out of bounds are skipped.
+/// and bounds are known to allow. Elements out of bounds are skipped. In a symmetric tensor, it is atomic across
+/// devices.
 void add_async(const std::vector<Value>& from, const View& to, const Index& first, SourceLine at = {});
 
 }  // namespace heddle

@@ -62,6 +62,8 @@ struct Finding {
   std::vector<Party> parties;
   /// What usually mends it.
   std::string fix;
+  /// How many devices the simulator has.
+  int devices = 1;
 };
 
 /// "race", "barrier_bytes".

@@ -24,13 +24,14 @@ Instruction store_async(const Attributes& a) {
   return made;
 }
 
-// {elements}: address, elements...
+// {elements, Scope}: address, elements...
 Instruction accumulate(const Attributes& a) {
   const char* vector = vector_word(a.at(0));
-  Instruction made{.ptx = format("red.relaxed.gpu.global.add{}.f32 [$0], {};", vector, run_of(1, a.at(0))),
-                   .operands = {i64},
-                   .needs = a.at(0) > 1 ? Needs::sm_90 : Needs::sm_80,
-                   .ptx_version = a.at(0) > 1 ? 81 : 70};
+  Instruction made{
+      .ptx = format("red.relaxed.{}.global.add{}.f32 [$0], {};", scope_word(a.at(1)), vector, run_of(1, a.at(0))),
+      .operands = {i64},
+      .needs = a.at(0) > 1 ? Needs::sm_90 : Needs::sm_80,
+      .ptx_version = a.at(0) > 1 ? 81 : 70};
   made.operands.resize(1 + a.at(0), f32);
   return made;
 }

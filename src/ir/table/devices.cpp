@@ -26,13 +26,13 @@ Instruction store_to_all(const Attributes& a) {
 Instruction signal(const Attributes& a) {
   const bool to_all = a.at(1) != 0;
   const auto scope = static_cast<Scope>(a.at(0));
-  return {
-      .ptx = format("{}{}red.release.{}.global.add.u32 [$0], 1;", scope == Scope::system ? "fence.proxy.alias; " : "",
-                    to_all ? "multimem." : "", scope_word(a.at(0))),
-      .operands = {i64},
-      .effect = Effect::arrive,
-      .needs = to_all || scope == Scope::cluster ? Needs::sm_90 : Needs::sm_80,
-      .ptx_version = to_all ? 81 : 78};
+  return {.ptx = format("{{ {}{}red.release.{}.global.add.u32 [$0], 1; }}",
+                        scope == Scope::system ? "fence.proxy.alias; " : "", to_all ? "multimem." : "",
+                        scope_word(a.at(0))),
+          .operands = {i64},
+          .effect = Effect::arrive,
+          .needs = to_all || scope == Scope::cluster ? Needs::sm_90 : Needs::sm_80,
+          .ptx_version = to_all ? 81 : 78};
 }
 
 std::vector<Family> device_families() { return {{"store_to_all", store_to_all}, {"signal", signal}}; }

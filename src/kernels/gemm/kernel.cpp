@@ -102,7 +102,7 @@ class GemmKernel {
     const int stages = form.stages(target());
     lefts_ = stage_buffer("left", form, config_.swapped ? form.b : form.a, config_.tile_m, stages);
     rights_ = stage_buffer("right", form, config_.swapped ? form.a : form.b, config_.tile_n, stages);
-    if (form.stores_with_tma()) store_.emplace(form.store_options());
+    if (form.stores_with_tma()) store_.emplace(form.store_options(), SourceLine());
     if (config_.splits > 1) split_sums_.emplace(form);
     const Pipeline ring("operands", {.producer = form.loads_with_tma() ? tma(multicast(lefts_, ClusterAxes::y),
                                                                              multicast(rights_, ClusterAxes::x))
@@ -150,7 +150,7 @@ class GemmKernel {
     std::optional<NamedBarrier> turn;
     Slot slot = ring.consumer();
     if (takes_turns) {
-      turn.emplace("turn", 2 * kWarpgroupThreads, 2);
+      turn.emplace("turn", 2 * kWarpgroupThreads, 2, SourceLine());
       if_(group == 1, [&] { turn->arrive(0); });
       slot += group * steps_;
     }

@@ -84,7 +84,7 @@ Kernel record_softmax(const RowForm& form, const Target& target) {
 Kernel record_rmsnorm(const RowForm& form, const Target& target) {
   return record("rmsnorm", target, [&](Signature& sig) {
     // While a bulk copy is on its way, the threads fetch their weights, which would otherwise hold up each store.
-
+    // Weights that are not aligned take further registers to put in place.
     const int words = form.width() * form.weight_type.bytes() / 4;
     const int registers =
         !form.aligned_weights ? words * 5 / 2 : (form.alignment == RowAlignment::whole ? words : words * 3 / 2);

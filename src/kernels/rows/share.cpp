@@ -46,9 +46,10 @@ RowShare::RowShare(Signature& sig, const RowForm& form, int held_words)
   position = cluster_rank() * config_.threads + thread_index() % config_.threads;
   if (config_.bulk) {
     kept_ = shared("row", form_.type, {config_.threads * config_.vectors * form.width()});
-    landed_.emplace("landed", 1, 1);
+    landed_.emplace("landed", 1, 1, BarrierOptions(), SourceLine());
   }
-  reducer_.emplace("partials", ReducerOptions{.threads = config_.threads, .cluster = ClusterAxes::x, .words = 2});
+  reducer_.emplace("partials", ReducerOptions{.threads = config_.threads, .cluster = ClusterAxes::x, .words = 2},
+                   SourceLine());
   wait_for_previous_kernel();
   release_next_kernel();
 }

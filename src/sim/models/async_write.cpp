@@ -38,13 +38,13 @@ void store_async(Step& step) {
   thread.release(barrier.released);
 }
 
-// {elements}: address, elements...
+// {elements, Scope}: address, elements...
 void accumulate(Step& step) {
   Thread& thread = step.thread();
   const size_t bytes = 4 * step.attribute<size_t>(0);
   const Place to = locate(step.engine, thread, {Space::global, step.operand(0), bytes, bytes, step.site.op->buffer});
-  touch(step.engine, step.threads, {.deed = thread.deed(), .writes = true, .atomic = true, .scope = Scope::gpu}, to,
-        bytes);
+  touch(step.engine, step.threads,
+        {.deed = thread.deed(), .writes = true, .atomic = true, .scope = step.attribute<Scope>(1)}, to, bytes);
   const std::array<uint8_t, 16> data = gather_words(step, 1);
   combine_into(to.data, {data.data(), bytes}, Combine::add, f32);
   step.engine.note_progress();

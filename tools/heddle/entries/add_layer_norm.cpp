@@ -29,6 +29,7 @@ Kernel record_kernel(const Keys& keys, const Target& target) {
 
 std::vector<Call> calls(const Keys& keys, const Tensors& given, const Target& target) {
   std::vector<Call> made = single_kernel(record_kernel, {"x", "residual", "weight", "bias", "y"})(keys, given, target);
+  if (keys.real("eps") < 0) throw Error("add_layer_norm: eps is " + keys.text("eps") + ", but must be 0 or more");
   made[0].arguments.emplace_back(keys.real("eps"));
   return made;
 }
