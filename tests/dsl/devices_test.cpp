@@ -21,12 +21,7 @@ std::string found_on_two(const std::function<void(const View& x, const View& sig
                        body(x, symmetric(sig, "signals", i32, {1, 2}));
                      }),
               {team.allocate(i32, {64}), team.allocate(i32, {1, 2})});
-  try {
-    team.synchronize();
-  } catch (const FindingsError& error) {
-    return error.what();
-  }
-  return {};
+  return FindingsError(findings_during([&] { team.synchronize(); })).what();
 }
 
 }  // namespace

@@ -145,7 +145,7 @@ TEST_CASE("another LLVM may be loaded before or after Heddle") {
     return;
   }
   const FreshCache cache;
-  const std::string launcher = fs::read_symlink("/proc/self/exe").parent_path() / "heddle";
+  const std::string launcher = program_path("heddle");
   const std::string before = "export LD_PRELOAD=" + other + " ASAN_OPTIONS=verify_asan_link_order=0; " + launcher +
                              " run vector_add --device sim && " + launcher + " compile vector_add";
   CHECK(status_of(start_child([&] { return execl("/bin/sh", "sh", "-c", before.c_str(), nullptr) == 0; })) == 0);

@@ -3,7 +3,6 @@
 #include <sys/wait.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "tests/support/testing.h"
@@ -15,14 +14,10 @@ using tool::read_file;
 
 namespace {
 
-std::string path_of(const std::string& program) {
-  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(program);
-}
-
 /// All that a program prints when it runs in `folder`.
 std::string output(const TemporaryFolder& folder, const std::string& program, const std::string& words = {},
                    int expected_status = 0) {
-  const std::string command = "cd '" + folder.path + "' && '" + path_of(program) + "' " + words + " >output 2>&1";
+  const std::string command = "cd '" + folder.path + "' && '" + program_path(program) + "' " + words + " >output 2>&1";
   const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): as a learner's shell would.
   std::string text = read_file(folder / "output");
   INFO(command << '\n' << text);
@@ -67,7 +62,7 @@ TEST_CASE("lesson 9 saves an artifact, which a program with no compiler in it lo
                   driver_status().gpu_count > 0 ? "the product is right" : "not launched"});
 
   const auto needs_compiler = [](const std::string& program) {
-    return read_file(path_of(program)).find("libheddle.so") != std::string::npos;
+    return read_file(program_path(program)).find("libheddle.so") != std::string::npos;
   };
   CHECK(needs_compiler("lesson_09_save"));
   CHECK_FALSE(needs_compiler("lesson_09_serve"));

@@ -12,12 +12,7 @@ std::vector<Finding> simulate(const Kernel& sum, int64_t rows, uint64_t seed) {
   const Buffer x = simulated.upload(f32, {rows, 128}, Numbers(rows * 128, 1));
   const Buffer y = simulated.allocate(f32, {128});
   compile(sum, simulated)(Stream(), x, y);
-  try {
-    simulated.synchronize();
-  } catch (const FindingsError& error) {
-    return error.findings();
-  }
-  return {};
+  return findings_during([&] { simulated.synchronize(); });
 }
 
 }  // namespace

@@ -70,12 +70,7 @@ std::vector<Finding> findings_of(const Kernel& collective) {
   team.launch(writer, {tensors[0]});
   team.launch(collective, tensors);
   team.launch(writer, {tensors[0]});
-  try {
-    team.synchronize();
-  } catch (const FindingsError& error) {
-    return error.findings();
-  }
-  return {};
+  return findings_during([&] { team.synchronize(); });
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "tests/support/testing.h"
@@ -30,7 +29,7 @@ struct Ending {
 class Session {
  public:
   Ending operator()(const std::string& words, const std::string& variables = {}) const {
-    const std::string binary = std::filesystem::read_symlink("/proc/self/exe").replace_filename("heddle");
+    const std::string binary = program_path("heddle");
     const std::string command = "cd '" + folder.path + "' && env HEDDLE_CACHE_DIR=cache HEDDLE_DEVICE=sim " +
                                 variables + " '" + binary + "' " + words + " >stdout 2>stderr";
     const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): as a user's shell would.

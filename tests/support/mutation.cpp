@@ -13,13 +13,11 @@ namespace {
 /// The text of a run's findings; empty if it has none.
 std::string simulate(const Kernel& kernel, const Launcher& launcher) {
   const Device simulated = Simulator({.target = kernel.target()}).device();
-  try {
-    launcher(compile(kernel, simulated), simulated);
-    simulated.synchronize();
-  } catch (const FindingsError& error) {
-    return error.what();
-  }
-  return {};
+  return FindingsError(findings_during([&] {
+           launcher(compile(kernel, simulated), simulated);
+           simulated.synchronize();
+         }))
+      .what();
 }
 
 }  // namespace

@@ -12,6 +12,10 @@ Numbers tabulate(int64_t count, const std::function<double(int64_t)>& value) {
   return numbers;
 }
 
+Numbers counting(int64_t count) {
+  return tabulate(count, [](int64_t at) { return static_cast<double>(at + 1); });
+}
+
 Numbers random_integers(int64_t count, int low, int high, uint64_t seed) {
   std::mt19937_64 random(seed);
   std::uniform_int_distribution<int> pick(low, high);

@@ -1,5 +1,7 @@
 #include "tests/support/testing.h"
 
+#include <filesystem>
+
 namespace heddle::testing {
 
 const Device& device() {
@@ -35,6 +37,19 @@ void check_not_recorded(const Recording& body, const std::vector<std::string>& p
       all, at);
 }
 
+std::string program_path(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
+}
+
+std::vector<Finding> findings_during(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const FindingsError& error) {
+    return error.findings();
+  }
+  return {};
+}
+
 std::vector<Finding> findings(const Recording& body, const SimulatorOptions& options) {
   const Device simulated = Simulator(options).device();
   const Kernel recorded = record("test", options.target, body);
@@ -45,13 +60,10 @@ std::vector<Finding> findings(const Recording& body, const SimulatorOptions& opt
     for (const Plan::Ref extent : parameter.extents) shape.push_back(plan.nodes[extent].value);
     buffers.emplace_back(simulated.allocate(parameter.type, shape)).fill_bytes(0);
   }
-  try {
+  return findings_during([&] {
     compile(recorded, simulated).launch({}, std::vector<Argument>(buffers.begin(), buffers.end()));
     simulated.synchronize();
-  } catch (const FindingsError& error) {
-    return error.findings();
-  }
-  return {};
+  });
 }
 
 }  // namespace heddle::testing

@@ -21,11 +21,15 @@ Kernel kernel(const Recording& body, SourceLine at = {});
 /// Runs a kernel on `device()` and waits. On the simulator it also assembles the kernel, so that PTX which ptxas would
 /// refuse fails on a machine with no GPU too.
 void launch(const Kernel& kernel, const std::vector<Argument>& arguments, const LaunchOptions& options = {});
+/// A tensor that wide accesses can reach.
+inline TensorOptions aligned() { return {.alignment = 16}; }
 /// A buffer on `device()` with every bit set: NaN, or -1.
 Buffer poisoned(DType type, const Shape& shape);
 
 /// `value(i)` for each i below `count`.
 Numbers tabulate(int64_t count, const std::function<double(int64_t)>& value);
+/// 1, 2, 3 and so on.
+Numbers counting(int64_t count);
 /// Whole numbers from `low` to `high`.
 Numbers random_integers(int64_t count, int low, int high, uint64_t seed = 1);
 /// Normal random numbers that `type` holds exactly.
@@ -47,8 +51,13 @@ void check_not_recorded(const Recording& body, const std::vector<std::string>& p
 /// "file:line" for the line `offset` after the caller's.
 std::string line(int offset = 0, SourceLine at = {});
 
+/// What a simulator finds while `work` waits for it.
+std::vector<Finding> findings_during(const std::function<void()>& work);
 /// What a fresh simulator finds in a kernel whose tensors have fixed shapes and start as zeros.
 std::vector<Finding> findings(const Recording& body, const SimulatorOptions& options = {});
+
+/// The path of a program that was built beside the tests' binary.
+std::string program_path(const std::string& name);
 
 /// A folder that is removed with its contents.
 class TemporaryFolder {

@@ -11,12 +11,6 @@ using namespace heddle::testing;
 
 namespace {
 
-TensorOptions aligned() { return {.alignment = 16}; }
-
-Numbers counting(int64_t count) {
-  return tabulate(count, [](int64_t at) { return static_cast<double>(at + 1); });
-}
-
 /// Runs a kernel that needs nothing newer than sm_80, and returns its PTX for that target, which must assemble.
 std::string run_portable(const Recording& body, const std::vector<Argument>& arguments) {
   compile(kernel(body), device()).launch({}, arguments);

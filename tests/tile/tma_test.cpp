@@ -9,12 +9,6 @@ using namespace heddle::testing;
 
 namespace {
 
-TensorOptions aligned() { return {.alignment = 16}; }
-
-Numbers counting(int64_t count) {
-  return tabulate(count, [](int64_t at) { return static_cast<double>(at + 1); });
-}
-
 /// Loads a view by TMA, and writes what arrived to a new output, with threads.
 void load_and_show(Signature& sig, const View& from, const SharedOptions& options = {}, const TmaOptions& how = {}) {
   const Shape shape = from.shape();
