@@ -12,7 +12,7 @@ using Work = std::function<void(hd::Tile)>;
 /// Sets the grid and the cluster, and returns the loop over one block's tiles.
 std::function<void(const Work&)> share_tiles(const hd::Operand& m, const hd::Operand& n, const GemmConfig& config) {
   if (config.persistent) {
-    const hd::TileScheduler tiles({m, n}, {128, config.tile_n}, {.cluster = {config.cluster, 1, 1}, .group = 16});
+    const hd::TileScheduler tiles({m, n}, {128, config.tile_n}, {.cluster = {.x = config.cluster}, .group = 16});
     return [tiles](const Work& work) { tiles.for_each(work); };
   }
   hd::cluster(config.cluster);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "src/dsl/recorder.h"
+#include "src/dsl/writable.h"
 
 namespace heddle {
 

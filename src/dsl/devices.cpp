@@ -6,6 +6,7 @@
 #include "heddle/dsl/launch.h"
 #include "heddle/dsl/threads.h"
 #include "src/dsl/recorder.h"
+#include "src/dsl/writable.h"
 
 namespace heddle {
 

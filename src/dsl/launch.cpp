@@ -71,15 +71,17 @@ void cluster(int x, int y, int z, SourceLine at) {
   recorder.cluster_read = blame(at);
 }
 
-std::array<int, 3> cluster_shape(SourceLine at) {
+ClusterShape cluster_shape(SourceLine at) {
   Recorder& recorder = Recorder::current(at);
   if (!recorder.cluster_read) recorder.cluster_read = blame(at);
-  return recorder.program.plan.cluster;
+  const auto [x, y, z] = recorder.program.plan.cluster;
+  return {x, y, z};
 }
 
-int cluster_size(SourceLine at) {
+int cluster_size(ClusterAxes axes, SourceLine at) {
+  const auto along = [&](ClusterAxes axis, int blocks) { return (axes & axis) == axis ? blocks : 1; };
   const auto [x, y, z] = cluster_shape(at);
-  return x * y * z;
+  return along(ClusterAxes::x, x) * along(ClusterAxes::y, y) * along(ClusterAxes::z, z);
 }
 
 Value sm_count(SourceLine at) { return device_property(Plan::Op::sm_count, at); }

@@ -161,8 +161,6 @@ void declare_symmetric(int32_t argument, SourceLine at);
 int32_t symmetric_argument(const View& view, SourceLine at);
 /// Refuses a view of all devices' copies.
 void check_single_copy(const View& view, SourceLine at);
-/// Refuses a view of an input.
-void check_writable(const View& view, SourceLine at);
 
 /// Fences and syncs for the barriers declared so far, unless that is done.
 void publish_barriers(SourceLine at);

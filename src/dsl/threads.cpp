@@ -43,12 +43,11 @@ Value grid_size(int axis, SourceLine at) { return along("grid_size", axis, at); 
 
 Value cluster_rank(ClusterAxes axes, SourceLine at) {
   const CallSite site(at);
-  const std::array<int, 3> shape = cluster_shape();
   if (axes == ClusterAxes::all && cluster_size() > 1) return instruction("cluster_rank", {}, {})[0];
   Operand rank = 0;
   for (int axis = 2; axis >= 0; --axis) {
-    if ((static_cast<int>(axes) >> axis & 1) != 0 && shape[axis] > 1)
-      rank = rank * shape[axis] + along("index_in_cluster", axis, at);
+    const int blocks = cluster_size(axes & static_cast<ClusterAxes>(1 << axis));
+    if (blocks > 1) rank = rank * blocks + along("index_in_cluster", axis, at);
   }
   return rank.value();
 }
@@ -110,7 +109,7 @@ void sync_role(SourceLine at) {
 }
 
 void sync_cluster(SourceLine at) {
-  if (cluster_size(at) == 1) return sync_block(at);
+  if (cluster_size(ClusterAxes::all, at) == 1) return sync_block(at);
   cluster_arrive(Order::release, at);
   cluster_wait(at);
 }

@@ -150,7 +150,7 @@ std::vector<Artifact> warm_up(const Operation& operation, const std::vector<Keys
   for (const Keys& given : problems) {
     const Keys keys = operation.resolve(given);
     Tensors tensors;
-    for (const Operation::TensorSpec& spec : operation.tensors(keys))
+    for (const TensorSpec& spec : operation.tensors(keys))
       tensors.emplace(spec.name, Tensor(nullptr, spec.type, spec.shape));
     for (const Call& call : operation.calls(keys, tensors, target)) {
       if (call.id.empty() || ids.insert(call.id).second) kernels.push_back(call.record());

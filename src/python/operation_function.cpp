@@ -91,7 +91,7 @@ class OperationFunction final : public Function {
     for (const std::string& input : inputs) doc += " " + input;
     doc += "\n\nKeys:";
     for (const Operation::Key& key : operation.keys) doc += "\n    " + key.name + "=" + key.fallback + ": " + key.help;
-    for (const Operation::TensorSpec& spec : operation.tensors(operation.resolve({}))) {
+    for (const TensorSpec& spec : operation.tensors(operation.resolve({}))) {
       if (spec.access == Access::in_out) updated.push_back(spec.name);
     }
   }
@@ -102,7 +102,7 @@ class OperationFunction final : public Function {
     const Places places = read_inputs(reader, positional, named, keys, 0);
     return *remembered(outputs_, signature_of(places, keys), [&] {
       Outputs described;
-      for (const Operation::TensorSpec& spec : output_specs(operation_.resolve(keys, named_inputs(places))))
+      for (const TensorSpec& spec : output_specs(operation_.resolve(keys, named_inputs(places))))
         described.emplace_back(framework_name(spec.type), spec.shape);
       return described;
     });
@@ -156,19 +156,19 @@ class OperationFunction final : public Function {
     return tensors;
   }
 
-  std::vector<Operation::TensorSpec> output_specs(const Keys& keys) const {
-    std::vector<Operation::TensorSpec> specs = operation_.tensors(keys);
-    std::erase_if(specs, [](const Operation::TensorSpec& spec) { return spec.access != Access::out; });
+  TensorSpecs output_specs(const Keys& keys) const {
+    TensorSpecs specs = operation_.tensors(keys);
+    std::erase_if(specs, [](const TensorSpec& spec) { return spec.access != Access::out; });
     return specs;
   }
 
   std::vector<Step> choose(const Places& places, const Keys& given, const Device* device) const {
     Tensors tensors = named_inputs(places);
     const Keys keys = operation_.resolve(given, tensors);
-    const std::vector<Operation::TensorSpec> specs = output_specs(keys);
+    const TensorSpecs specs = output_specs(keys);
     check_output_count(places.size() - inputs.size(), specs.size());
     size_t position = inputs.size();
-    for (const Operation::TensorSpec& spec : specs) {
+    for (const TensorSpec& spec : specs) {
       const Tensor tensor = made_up(places, position++);
       if (tensor.type != spec.type || tensor.shape() != spec.shape) {
         throw Error(name + ": the output '" + spec.name + "' is " + to_string(tensor.type) + to_string(tensor.shape()) +

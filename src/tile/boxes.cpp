@@ -6,6 +6,7 @@
 #include "heddle/dsl/instruction.h"
 #include "heddle/dsl/launch.h"
 #include "runtime/support.h"
+#include "src/dsl/writable.h"
 
 namespace heddle::detail {
 
@@ -38,7 +39,7 @@ void take_share(View& global, View& shared, ClusterAxes axes, SourceLine at) {
   const Shape shape = shared.shape();
   std::vector<Slice> slices(shape.size(), all);
   Operand position = cluster_rank(axes);
-  int64_t left = group_size(axes);
+  int64_t left = cluster_size(axes);
   const bool rows_are_whole = shared.swizzle != 0 || shared.axis(-1).panel != 0;
   for (size_t dim = 0; left > 1 && dim + (rows_are_whole ? 1 : 0) < shape.size(); ++dim) {
     const int64_t parts = std::min(left, shape[dim]);
@@ -49,7 +50,7 @@ void take_share(View& global, View& shared, ClusterAxes axes, SourceLine at) {
   }
   if (left > 1)
     fail(at, "{} cannot be shared out among {} blocks for a multicast: its outer dimensions must divide evenly", shared,
-         group_size(axes));
+         cluster_size(axes));
   // The part has no edges of its own, so all parts share a descriptor with the copies from other places.
   auto slice = slices.begin();
   for (Axis& axis : global.axes) {
@@ -218,26 +219,19 @@ void check_sides(const View& global, const View& shared, bool stores, SourceLine
   if (!stores && global.reach == Reach::all_devices)
     fail(at, "{} stands for all devices' copies, so it cannot be loaded or prefetched; pick one with on_device",
          global);
-  if (stores && global.access == Access::in)
-    fail(at, "cannot write to '{}', which is declared as an input; declare it with in_out", global.name);
-}
-
-int group_size(ClusterAxes axes) {
-  int size = 1;
-  for (int axis = 0; axis < 3; ++axis) size *= (static_cast<int>(axes) >> axis & 1) != 0 ? cluster_shape()[axis] : 1;
-  return size;
+  if (stores) dsl::check_writable(global, at);
 }
 
 Value group_mask(ClusterAxes axes) {
   uint32_t pattern = 1;
   Operand first = 0;
-  for (int axis = 0, step = 1; axis < 3; step *= cluster_shape()[axis++]) {
-    const auto one = static_cast<ClusterAxes>(1 << axis);
-    if ((static_cast<int>(axes) >> axis & 1) == 0) {
-      first = first + cluster_rank(one) * step;
-      continue;
+  for (int step = 1; const ClusterAxes axis : {ClusterAxes::x, ClusterAxes::y, ClusterAxes::z}) {
+    if ((axes & axis) == axis) {
+      for (int member = 1; member < cluster_size(axis); ++member) pattern |= pattern << step;
+    } else {
+      first = first + cluster_rank(axis) * step;
     }
-    for (int member = 1; member < cluster_shape()[axis]; ++member) pattern |= pattern << step;
+    step *= cluster_size(axis);
   }
   return static_cast<int>(pattern) << first;
 }
@@ -249,7 +243,7 @@ BoxedCopy cut_into_boxes(View global, View shared, const TmaOptions& options, Di
     fail(at, "a copy needs one type and shape on both sides, but got {} and {}", global, shared);
   if (element_count(shared.shape()) == 0) fail(at, "a TMA copy needs at least one element, but got {}", global);
   order_as_stored(global, shared);
-  if (options.multicast != ClusterAxes::none && group_size(options.multicast) > 1)
+  if (options.multicast != ClusterAxes::none && cluster_size(options.multicast) > 1)
     take_share(global, shared, options.multicast, at);
 
   // From here on the squeezed axes count, with a size of 1. Above five, the outer ones fuse, and take a box each.

@@ -29,8 +29,7 @@ void require_multiple(const Operand& value, int64_t factor, const std::string& w
 /// Elements narrower than a byte, counted in the bytes that they travel as. Wider ones stay as they are.
 Value in_bytes(const Operand& elements, const View& global, const char* what);
 
-/// The blocks that differ from this one along `axes` alone: how many, and a bit for the rank of each.
-int group_size(ClusterAxes axes);
+/// A bit for the rank of each block that differs from this one along `axes` alone.
 Value group_mask(ClusterAxes axes);
 
 }  // namespace heddle::detail

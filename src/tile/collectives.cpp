@@ -67,25 +67,16 @@ Values from_words(const Values& words, const Values& like) {
   return values;
 }
 
-bool spans(ClusterAxes axes, int axis) { return (static_cast<int>(axes) >> axis & 1) != 0; }
-
-int count_blocks(ClusterAxes axes) {
-  int blocks = 1;
-  for (int axis = 0; axis < 3; ++axis) blocks *= spans(axes, axis) ? cluster_shape()[axis] : 1;
-  return blocks;
-}
-
 /// The rank in the cluster of the block whose `cluster_rank(axes)` is `member`, among those that this block is with.
 Value rank_of_member(const Value& member, ClusterAxes axes) {
-  if (count_blocks(axes) == cluster_size()) return member;
+  if (cluster_size(axes) == cluster_size()) return member;
   Operand rank = 0;
-  for (int axis = 0, stride = 1, member_stride = 1; axis < 3; ++axis) {
-    const int extent = cluster_shape()[axis];
-    const Value position =
-        spans(axes, axis) ? member / member_stride % extent : cluster_rank(static_cast<ClusterAxes>(1 << axis));
+  for (int stride = 1, member_stride = 1; const ClusterAxes axis : {ClusterAxes::x, ClusterAxes::y, ClusterAxes::z}) {
+    const int extent = cluster_size(axis);
+    const Value position = (axes & axis) == axis ? member / member_stride % extent : cluster_rank(axis);
     rank = rank + position * stride;
     stride *= extent;
-    if (spans(axes, axis)) member_stride *= extent;
+    if ((axes & axis) == axis) member_stride *= extent;
   }
   return rank.value();
 }
@@ -153,7 +144,7 @@ Reducer::Reducer(const std::string& name, const ReducerOptions& options, SourceL
   }
   options_.threads = threads;
   options_.warps = all / kWarpThreads;
-  blocks_ = count_blocks(options.cluster);
+  blocks_ = cluster_size(options.across);
   if (blocks_ > 1 && threads < kWarpThreads)
     fail(site.line(), "reducer '{}' spans a cluster, so its groups must be whole warps, not {} threads", name, threads);
   if (blocks_ == 1 && threads <= kWarpThreads) return;
@@ -186,6 +177,11 @@ Values Reducer::operator()(const Values& values, const JointFold& fold, SourceLi
   }
   Values mine = reduce_lanes(values, fold, std::min(options_.threads, kWarpThreads));
   if (!partials_) return mine;
+  if (*spent_) {
+    fail(site.line(), "reducer '{}' serves the role that uses it at {}, and no other; declare one for each role", name_,
+         **spent_);
+  }
+  at_role_exit(format("reducer {}", partials_->buffer), [spent = spent_, line = site.line()] { *spent = line; });
 
   const Values words = to_words(mine);
   const auto width = static_cast<int>(words.size());
@@ -221,10 +217,10 @@ View Reducer::exchange(const Values& words) const {
   if_((warp == 0) & (lane_index() == 0), [&] { landed.arrive_expecting(blocks_ * warps * width * 4); });
   sync_warp();
   if_(lane_index() < blocks_, [&] {
-    const Value first = (cluster_rank(options_.cluster) * warps + warp) * width;
+    const Value first = (cluster_rank(options_.across) * warps + warp) * width;
     for (int done = 0; done < width; done += kVectorWords) {
       store_async({words.begin() + done, words.begin() + std::min(width, done + kVectorWords)}, partials,
-                  {first + done}, landed, rank_of_member(lane_index(), options_.cluster));
+                  {first + done}, landed, rank_of_member(lane_index(), options_.across));
     }
   });
   landed.wait(call >> 1 & 1);

@@ -76,7 +76,7 @@ void check_tcgen05(const Ring& ring, SourceLine at) {
   }
   if (target().arch != Arch::sm_100a)
     fail(at, "pipeline '{}' has a tcgen05 side, which needs sm_100a, but the target is {}", ring.name, target().arch);
-  if (options.blocks < 1 || options.blocks > 2 || cluster_shape()[0] % options.blocks != 0) {
+  if (options.blocks < 1 || options.blocks > 2 || cluster_shape().x % options.blocks != 0) {
     fail(at, "pipeline '{}' spans {} blocks; it must be 1, or 2 in a cluster of an even size along x", ring.name,
          options.blocks);
   }

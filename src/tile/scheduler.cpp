@@ -26,8 +26,8 @@ TileScheduler::TileScheduler(const std::array<Operand, 2>& extents, const std::a
 void TileScheduler::for_each(const Operand& first, int step, const std::function<void(Tile)>& body,
                              SourceLine at) const {
   const CallSite site(at);
-  const int x = options_.cluster[0];
-  const int y = options_.cluster[1];
+  const int x = options_.cluster.x;
+  const int y = options_.cluster.y;
   const int band = std::max(1, options_.group / x);
   for_(block_index() / x + first * resident_, total_, resident_ * step, [&](const Value& number) {
     // Unsigned division is the cheaper.

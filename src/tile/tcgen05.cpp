@@ -18,9 +18,9 @@ namespace {
 
 void check_blocks(int blocks, SourceLine at) {
   if (blocks != 1 && blocks != 2) fail(at, "tcgen05 works on 1 block or on a pair, not on {}", blocks);
-  if (blocks == 2 && cluster_shape()[0] % 2 != 0)
+  if (blocks == 2 && cluster_shape().x % 2 != 0)
     fail(at, "pairs of blocks need a cluster of an even size along x, not {}; set the cluster first",
-         cluster_shape()[0]);
+         cluster_shape().x);
 }
 
 void sync_users(int blocks) {
@@ -191,7 +191,7 @@ void tma_pair_load(const View& from, const View& to, const Barrier& barrier, con
   if (options.combine != Combine::none) fail(site.line(), "only a store can combine with what is there");
   if ((static_cast<int>(options.multicast) & static_cast<int>(ClusterAxes::x)) != 0)
     fail(site.line(), "pairs lie along x, so a pair's load can be multicast only along y and z");
-  const bool multicasts = group_size(options.multicast) > 1;
+  const bool multicasts = cluster_size(options.multicast) > 1;
   const BoxedCopy copy =
       cut_into_boxes(own_half(from, to.shape(), site.line()), to, options, Direction::load, site.line());
   const Value leaders = barrier.in_block(cluster_rank() & ~1).address();

@@ -113,7 +113,7 @@ void tma_load(const View& from, const View& to, const Barrier& barrier, const Tm
   const CallSite site(at);
   if (options.combine != Combine::none) fail(site.line(), "only a store can combine with what is there");
   const BoxedCopy copy = cut_into_boxes(from, to, options, Direction::load, site.line());
-  const bool multicasts = options.multicast != ClusterAxes::none && group_size(options.multicast) > 1;
+  const bool multicasts = options.multicast != ClusterAxes::none && cluster_size(options.multicast) > 1;
   as_issuer(options, [&] {
     if (options.arrive) barrier.arrive_expecting(copy_bytes(to));
     for (const Box& box : copy.boxes) {

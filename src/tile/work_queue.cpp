@@ -51,7 +51,7 @@ class Supply {
     const Value first_block = instruction("cluster.cancelled", {0}, {memory_.load({0}), memory_.load({1})})[0];
     fence_async_proxy();
     sync_warp();
-    return select(first_block < 0, items_, first_block / cluster_shape()[0]).to(u32);
+    return select(first_block < 0, items_, first_block / cluster_shape().x).to(u32);
   }
 
  private:
@@ -115,15 +115,15 @@ WorkQueue::WorkQueue(const Operand& items, const WorkQueueOptions& options, Sour
     fail(site.line(), "a work queue of {} stages for {} warps: it needs at least one of each", options.stages,
          options.warps);
   }
-  const auto [x, y] = options.cluster;
-  cluster(x, y);
+  const auto [x, y, z] = options.cluster;
+  cluster(x, y, z);
   const int warps = options.warps == 0 ? role_threads() / kWarpThreads : options.warps;
   const Value count = from_host(max(items.as(i32, "the number of items"), 0));
   const Supply supply(count);
-  grid(supply.clusters() * x, y);
-  state_ = std::make_shared<State>(State{count.to(u32), supply, shared("work.replies", u32, {options.stages}),
-                                         Barriers("work.full", options.stages, 1),
-                                         Barriers("work.empty", options.stages, warps * x * y), options.stages});
+  grid(supply.clusters() * x, y, z);
+  state_ = std::make_shared<State>(State{
+      count.to(u32), supply, shared("work.replies", u32, {options.stages}), Barriers("work.full", options.stages, 1),
+      Barriers("work.empty", options.stages, warps * cluster_size()), options.stages});
   defer([state = state_, warps, line = site.line()] {
     if (state->warps_seen == warps) return;
     fail(line, "this work queue was made for {} warps, but {} call for_each; set its option `warps`", warps,
@@ -146,7 +146,7 @@ void WorkQueue::for_each(const std::function<void(Value)>& body, SourceLine at) 
     });
   }
 
-  Var item((block_index() / cluster_shape()[0]).to(u32));
+  Var item((block_index() / cluster_shape().x).to(u32));
   Var parity(0);
   while_([&] { return item < state_->items; },
          [&] {

@@ -330,7 +330,7 @@ TEST_CASE("a cache warmed with no tensors and no GPU serves when frozen, and a m
   const Operation operation{
       .name = "add",
       .keys = {{"addend", "1", "what to add"}},
-      .tensors = [](const Keys&) { return std::vector<Operation::TensorSpec>{{"x", Access::in, i32, {32}}}; },
+      .tensors = [](const Keys&) { return TensorSpecs{{"x", Access::in, i32, {32}}}; },
       .calls =
           [](const Keys& keys, const Tensors&, const Target& target) {
             const auto addend = static_cast<int>(keys.count("addend"));

@@ -32,7 +32,7 @@ struct Team {
   /// Whether two threads, numbered over the cluster, share a result.
   bool together(int64_t a, int64_t b) const {
     const int size = options.threads == 0 ? threads : options.threads;
-    const auto axes = static_cast<int>(options.cluster);
+    const auto axes = static_cast<int>(options.across);
     return a % threads / size == b % threads / size &&
            ((axes & 1) != 0 || a / threads % cluster[0] == b / threads % cluster[0]) &&
            ((axes & 2) != 0 || a / threads / cluster[0] == b / threads / cluster[0]);
@@ -146,14 +146,14 @@ TEST_CASE("a reducer folds groups within a block, again and again") {
 }
 
 TEST_CASE("a reducer folds groups over a cluster, again and again") {
-  check_team({256, {.cluster = ClusterAxes::all}, {8, 1}});
-  check_team({128, {.threads = 64, .cluster = ClusterAxes::y}, {2, 3}});
-  check_team({.threads = 32, .options = {.cluster = ClusterAxes::x, .warps = 1}, .cluster = {2, 2}, .in_role = true});
+  check_team({256, {.across = ClusterAxes::all}, {8, 1}});
+  check_team({128, {.threads = 64, .across = ClusterAxes::y}, {2, 3}});
+  check_team({.threads = 32, .options = {.across = ClusterAxes::x, .warps = 1}, .cluster = {2, 2}, .in_role = true});
 }
 
 TEST_CASE("a reducer has no race under random schedules") {
   for (uint64_t seed = 1; seed <= 3; ++seed) {
-    for (const Finding& finding : findings(sums_and_maxima({64, {.cluster = ClusterAxes::x}, {2, 1}}), {.seed = seed}))
+    for (const Finding& finding : findings(sums_and_maxima({64, {.across = ClusterAxes::x}, {2, 1}}), {.seed = seed}))
       FAIL_CHECK(to_string(finding));
   }
 }
@@ -173,7 +173,18 @@ TEST_CASE("collectives refuse what they cannot do") {
   check_not_recorded(
       [](Signature&) {
         cluster(2);
-        Reducer("r", {.threads = 16, .cluster = ClusterAxes::x});
+        Reducer("r", {.threads = 16, .across = ClusterAxes::x});
       },
       {"spans a cluster", "not 16 threads"});
+}
+
+TEST_CASE("a reducer that has memory serves one role") {
+  const auto in_two_roles = [](int threads) {
+    return record("two_roles", {}, [&](Signature&) {
+      const Reducer reducer("r", {.threads = threads, .warps = 4});
+      for (const char* name : {"first", "second"}) role(name, {}, [&] { reducer(1, fold::sum); });
+    });
+  };
+  check_refused([&] { in_two_roles(128); }, {"'r'", "collectives_test.cpp", "one for each role"});
+  CHECK(in_two_roles(32).plan().threads == 256);
 }

@@ -222,8 +222,9 @@ TEST_CASE("the simulator finds a read that does not wait for store_async") {
 }
 
 TEST_CASE("a work queue gives each item to one cluster, and the same to all its roles") {
-  for (const WorkQueueOptions& options : {WorkQueueOptions{.stages = 1}, {.cluster = {2, 2}, .warps = 3}}) {
-    const int blocks = options.cluster[0] * options.cluster[1];
+  for (const WorkQueueOptions& options :
+       {WorkQueueOptions{.stages = 1}, {.cluster = {2, 2}, .warps = 3}, {.cluster = {.z = 2}}}) {
+    const int blocks = options.cluster.x * options.cluster.y * options.cluster.z;
     const Kernel working = kernel([&](Signature& sig) {
       const Value items = sig.dim("items");
       const View runs = sig.in_out("runs", i32, {items});
@@ -235,7 +236,7 @@ TEST_CASE("a work queue gives each item to one cluster, and the same to all its 
         queue.for_each([&](Value item) {
           runs.atomic(Combine::add, {item}, 1);
           takers.store({item, cluster_rank() * 3 + first_warp + warp_in_role()},
-                       block_index() / options.cluster[0] * 1000 + taken, {.when = lane_index() == 0});
+                       block_index() / options.cluster.x * 1000 + taken, {.when = lane_index() == 0});
           taken += 1;
         });
       };

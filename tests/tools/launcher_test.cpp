@@ -45,7 +45,7 @@ Entry racy_entry() {
       sig.output("y", i32, {1}).store({0}, thread_index());
     });
   };
-  const auto tensors = [](const Keys&) { return std::vector<Operation::TensorSpec>{{"y", Access::out, i32, {1}}}; };
+  const auto tensors = [](const Keys&) { return TensorSpecs{{"y", Access::out, i32, {1}}}; };
   return {.operation = {.name = "racy", .tensors = tensors, .calls = single_kernel(racy, {"y"})}};
 }
 

@@ -80,14 +80,14 @@ Problem::Problem(const Entry& entry, const Keys& given, std::optional<HostTensor
 
 Tensors Problem::shapes() const {
   Tensors tensors;
-  for (const Operation::TensorSpec& spec : specs) tensors.emplace(spec.name, Tensor(nullptr, spec.type, spec.shape));
+  for (const TensorSpec& spec : specs) tensors.emplace(spec.name, Tensor(nullptr, spec.type, spec.shape));
   return tensors;
 }
 
 const HostTensors& Problem::inputs() {
   if (!inputs_) {
     HostTensors& made = inputs_.emplace();
-    for (const Operation::TensorSpec& spec : specs) {
+    for (const TensorSpec& spec : specs) {
       if (spec.access != Access::out)
         made.emplace(spec.name, HostTensor(spec.type, spec.shape))
             .first->second.fill_random(made.size(), spec.type.is_float() ? 1 : 20);
@@ -99,12 +99,12 @@ const HostTensors& Problem::inputs() {
 
 Resident Problem::upload(const Device& device) {
   Resident resident;
-  for (const Operation::TensorSpec& spec : specs) {
+  for (const TensorSpec& spec : specs) {
     const Buffer& buffer = resident.buffers[spec.name] = device.allocate(spec.type, spec.shape);
     resident.tensors[spec.name] = buffer;
     resident.bytes += buffer.span_bytes();
   }
-  for (const Operation::TensorSpec& spec : specs) {
+  for (const TensorSpec& spec : specs) {
     const Buffer& buffer = resident.buffers[spec.name];
     spec.access == Access::out ? buffer.fill_bytes(0xff) : buffer.write_bytes(inputs().at(spec.name).bytes);
   }
@@ -122,7 +122,7 @@ void Problem::launch(const Device& device, const Tensors& tensors, Readiness& re
 
 HostTensors Problem::download(const Resident& resident) const {
   HostTensors outputs;
-  for (const Operation::TensorSpec& spec : specs) {
+  for (const TensorSpec& spec : specs) {
     if (spec.access == Access::in) continue;
     HostTensor& output = outputs[spec.name];
     output.type = spec.type;

@@ -49,7 +49,7 @@ class Problem {
 
   const Entry& entry;
   Keys keys;
-  std::vector<Operation::TensorSpec> specs;
+  TensorSpecs specs;
 
  private:
   std::optional<HostTensors> inputs_;

@@ -60,7 +60,7 @@ std::vector<Resident> launch_on_team(Problem& problem, const std::vector<Team>& 
   std::vector<Resident> residents;
   for (const Team& member : members) {
     Resident& resident = residents.emplace_back();
-    for (const Operation::TensorSpec& spec : problem.specs) {
+    for (const TensorSpec& spec : problem.specs) {
       const Buffer& part = resident.buffers[spec.name] =
           member.allocate(spec.type, {spec.shape.begin() + 1, spec.shape.end()});
       resident.tensors[spec.name] = part;
@@ -82,7 +82,7 @@ std::vector<Resident> launch_on_team(Problem& problem, const std::vector<Team>& 
 HostTensors download_from_team(const Problem& problem, const Team& member, const Resident& resident) {
   member.synchronize();
   HostTensors outputs;
-  for (const Operation::TensorSpec& spec : problem.specs) {
+  for (const TensorSpec& spec : problem.specs) {
     if (spec.access == Access::in) continue;
     HostTensor& output = outputs[spec.name];
     output.type = spec.type;

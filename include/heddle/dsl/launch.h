@@ -4,7 +4,6 @@
 // addresses, scalar parameters, `sm_count`, `max_clusters`, `device_id` and `device_count` alone: the launch plan works
 // it out again on the host.
 
-#include <array>
 #include <string>
 
 #include "heddle/dsl/value.h"
@@ -25,12 +24,23 @@ struct BlockOptions {
 /// Sets the threads of each block, for a kernel that has no roles.
 void block(int threads, BlockOptions options = {}, SourceLine at = {});
 
+/// The blocks of a cluster along each axis of the grid.
+struct ClusterShape {
+  int x = 1, y = 1, z = 1;
+};
+/// A set of a cluster's axes.
+enum class ClusterAxes : uint8_t { none = 0, x = 1, y = 2, xy = 3, z = 4, xz = 5, yz = 6, all = 7 };
+/// The axes that are in both sets.
+constexpr ClusterAxes operator&(ClusterAxes a, ClusterAxes b) {
+  return static_cast<ClusterAxes>(static_cast<int>(a) & static_cast<int>(b));
+}
+
 /// Sets the blocks of each cluster, before anything that depends on it.
 void cluster(int x, int y = 1, int z = 1, SourceLine at = {});
 /// What `cluster` set.
-std::array<int, 3> cluster_shape(SourceLine at = {});
-/// The product of `cluster_shape`.
-int cluster_size(SourceLine at = {});
+ClusterShape cluster_shape(SourceLine at = {});
+/// How many blocks of a cluster differ from one another along `axes` alone.
+int cluster_size(ClusterAxes axes = ClusterAxes::all, SourceLine at = {});
 
 /// The device's SMs, or the launch's cap on them. A host value.
 Value sm_count(SourceLine at = {});

@@ -6,15 +6,13 @@
 #include <string>
 
 #include "heddle/dsl/control.h"
+#include "heddle/dsl/launch.h"
 #include "heddle/ir/modifiers.h"
 
 namespace heddle {
 
 /// The threads of a warp, and of four warps.
 inline constexpr int kWarpThreads = 32, kWarpgroupThreads = 128;
-
-/// A set of a cluster's axes.
-enum class ClusterAxes : uint8_t { none = 0, x = 1, y = 2, xy = 3, z = 4, xz = 5, yz = 6, all = 7 };
 
 /// This thread within its block.
 Value thread_index(SourceLine at = {});

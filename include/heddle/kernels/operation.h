@@ -46,18 +46,21 @@ class Keys {
 /// Tensors by name.
 using Tensors = std::map<std::string, Tensor>;
 
+/// An input or an output of an operation.
+struct TensorSpec {
+  std::string name;
+  Access access = Access::in;
+  DType type;
+  Shape shape;
+};
+/// Those of one operation, in its order.
+using TensorSpecs = std::vector<TensorSpec>;
+
 /// What the launcher, Python and `warm_up` know of an operation.
 struct Operation {
   /// A size or an option; `fallback` is its default.
   struct Key {
     std::string name, fallback, help;
-  };
-  /// An input or an output.
-  struct TensorSpec {
-    std::string name;
-    Access access = Access::in;
-    DType type;
-    Shape shape;
   };
 
   std::string name, summary;
@@ -67,7 +70,7 @@ struct Operation {
   /// The keys that the types and shapes of inputs imply.
   std::function<Keys(const Tensors& inputs)> infer;
   /// The inputs and outputs for these keys.
-  std::function<std::vector<TensorSpec>(const Keys& keys)> tensors;
+  std::function<TensorSpecs(const Keys& keys)> tensors;
   /// The launches for these tensors, whose addresses may be null.
   std::function<std::vector<Call>(const Keys& keys, const Tensors& tensors, const Target& target)> calls;
 

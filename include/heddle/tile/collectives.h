@@ -3,6 +3,7 @@
 // Reductions, scans and votes over the scalars of several threads. Every thread gets the result.
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,7 +44,7 @@ struct ReducerOptions {
   /// power of two below 32. 0 means the whole role, or outside roles the block.
   int threads = 0;
   /// The same groups of the blocks that differ along these axes join in.
-  ClusterAxes cluster = ClusterAxes::none;
+  ClusterAxes across = ClusterAxes::none;
   /// The warps of the role that uses it, if it is declared outside that role.
   int warps = 0;
   /// The most 32-bit words that one call folds. A 64-bit scalar takes two, and any other one.
@@ -75,6 +76,8 @@ class Reducer {
   std::optional<View> partials_;
   std::optional<Barriers> landed_;
   std::optional<NamedBarrier> written_;
+  /// Once a role that used it has ended: where that role first did.
+  std::shared_ptr<std::optional<SourceLine>> spent_ = std::make_shared<std::optional<SourceLine>>();
 };
 
 }  // namespace heddle

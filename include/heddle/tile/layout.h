@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "heddle/dsl/threads.h"
 #include "heddle/dsl/view.h"
 
 namespace heddle {
@@ -36,9 +37,9 @@ class Layout {
   static Layout row(int64_t rows, SourceLine at = {});
   static Layout column(int64_t columns, SourceLine at = {});
   /// Row-major: each thread in turn takes `vector` adjacent elements.
-  static Layout strided(const Shape& shape, int vector, int threads = 128, SourceLine at = {});
+  static Layout strided(const Shape& shape, int vector, int threads = kWarpgroupThreads, SourceLine at = {});
   /// The same, with vectors of 8 bytes of `type`, or as long as the shape allows.
-  static Layout strided(const Shape& shape, DType type, int threads = 128, SourceLine at = {});
+  static Layout strided(const Shape& shape, DType type, int threads = kWarpgroupThreads, SourceLine at = {});
   /// One slot, which stands for every element. It spreads over any layout whose shape it broadcasts to.
   static Layout splat(const Shape& shape, SourceLine at = {});
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <functional>
 
+#include "heddle/dsl/launch.h"
 #include "heddle/dsl/view.h"
 
 namespace heddle {
@@ -17,7 +18,7 @@ struct Tile {
 struct TileSchedulerOptions {
   /// The blocks of a cluster take this many adjacent tiles down (along x) and across (along y). Those along z
   /// all get the same tile, to share its work.
-  std::array<int, 3> cluster{1, 1, 1};
+  ClusterShape cluster;
   /// Tiles are walked down bands of this many rows of tiles, so that those in flight share their inputs in L2.
   int group = 8;
   /// The whole matrix is covered this many times, for batches or for splits of K. A host value.

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <array>
 #include <functional>
 #include <memory>
 
-#include "heddle/dsl/value.h"
+#include "heddle/dsl/launch.h"
 
 namespace heddle {
 
 struct WorkQueueOptions {
-  /// The blocks that take each item together, along x and y.
-  std::array<int, 2> cluster{1, 1};
+  /// The blocks that take each item together.
+  ClusterShape cluster;
   /// The warps of all the roles that call `for_each`. In a kernel without roles, 0 means the block's.
   int warps = 0;
   /// The most items by which the first role may get ahead of the last.

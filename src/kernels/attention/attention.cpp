@@ -32,17 +32,17 @@ AttentionConfig choose_config(const AttentionForm& form, int64_t seq, int64_t kv
   return {.keys = 144, .cluster = divide_up(seq, 128) % 2 == 0 ? 2 : 1};
 }
 
-std::vector<Operation::TensorSpec> tensors(const Keys& keys) {
+TensorSpecs tensors(const Keys& keys) {
   const auto same_as = [&](const char* key, const char* other) {
     return keys.count(keys.text(key) == other ? other : key);
   };
   const DType type = keys.type("dtype");
   const Shape queries{keys.count("batch"), keys.count("seq"), keys.count("heads"), keys.count("dim")};
   const Shape values{queries[0], same_as("kv_seq", "seq"), same_as("kv_heads", "heads"), queries[3]};
-  std::vector<Operation::TensorSpec> specs{{"q", Access::in, type, queries},
-                                           {"k", Access::in, type, values},
-                                           {"v", Access::in, type, values},
-                                           {"o", Access::out, type, queries}};
+  TensorSpecs specs{{"q", Access::in, type, queries},
+                    {"k", Access::in, type, values},
+                    {"v", Access::in, type, values},
+                    {"o", Access::out, type, queries}};
   if (keys.flag("lse")) specs.push_back({"lse", Access::out, f32, {queries[0], queries[2], queries[1]}});
   return specs;
 }

@@ -28,7 +28,7 @@ class PairedGemm {
     c_ = sig.output("c", form.output, {batch, m, n}, options_for(form.c));
     const Epilogue epilogue(sig, form, n);
 
-    const TileScheduler tiles({m, n}, {kShare, tile_columns()}, {.cluster = {2, 1, 1}, .group = 16, .layers = batch});
+    const TileScheduler tiles({m, n}, {kShare, tile_columns()}, {.cluster = {.x = 2}, .group = 16, .layers = batch});
     // With k = 0, one step of zeros clears the sum.
     steps_ = max(1, ceil_div(k, form.depth()));
     const bool by_tma = form.loads_with_tma();

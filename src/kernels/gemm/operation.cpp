@@ -35,7 +35,7 @@ Keys infer(const Tensors& inputs) {
   return keys;
 }
 
-std::vector<Operation::TensorSpec> tensors(const Keys& keys) {
+TensorSpecs tensors(const Keys& keys) {
   const int64_t m = keys.count("m");
   const int64_t n = keys.count("n");
   const int64_t k = keys.count("k");
@@ -47,8 +47,7 @@ std::vector<Operation::TensorSpec> tensors(const Keys& keys) {
   const auto shape = [&](int64_t rows, int64_t columns, bool is_shared = false) {
     return keys.text("batch") == "none" || is_shared ? Shape{rows, columns} : Shape{keys.count("batch"), rows, columns};
   };
-  std::vector<Operation::TensorSpec> specs{{"a", Access::in, type, shape(m, k)},
-                                           {"b", Access::in, type, shape(n, k, keys.flag("share_b"))}};
+  TensorSpecs specs{{"a", Access::in, type, shape(m, k)}, {"b", Access::in, type, shape(n, k, keys.flag("share_b"))}};
   if (keys.text("bias") != "none") specs.push_back({"bias", Access::in, keys.type("bias"), {n}});
   if (const std::string& scales = keys.text("scales"); scales == "block") {
     specs.push_back({"a_scale", Access::in, f32, shape(m, divide_up(k, 128))});

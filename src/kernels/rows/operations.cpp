@@ -6,13 +6,11 @@
 namespace heddle {
 namespace {
 
-using Specs = std::vector<Operation::TensorSpec>;
-
 std::vector<Operation::Key> matrix_keys() {
   return {{"rows", "64", "rows"}, {"cols", "1000", "columns, up to 262144"}, {"dtype", "bf16", "bf16, f16 or f32"}};
 }
 
-Operation::TensorSpec matrix(const char* name, Access access, const Keys& keys) {
+TensorSpec matrix(const char* name, Access access, const Keys& keys) {
   return {name, access, keys.type("dtype"), {keys.count("rows"), keys.count("cols")}};
 }
 
@@ -23,7 +21,8 @@ Operation describe_softmax() {
       .keys = matrix_keys(),
       .inputs = {"x"},
       .infer = keys_from_shapes({{"x", {"rows", "cols"}}}),
-      .tensors = [](const Keys& keys) { return Specs{matrix("x", Access::in, keys), matrix("y", Access::out, keys)}; },
+      .tensors =
+          [](const Keys& keys) { return TensorSpecs{matrix("x", Access::in, keys), matrix("y", Access::out, keys)}; },
       .calls = [](const Keys&, const Tensors& given,
                   const Target& target) { return std::vector{softmax_call(target, given.at("x"), given.at("y"))}; }};
 }
@@ -44,9 +43,9 @@ Operation describe_rmsnorm() {
           .tensors =
               [](const Keys& keys) {
                 const DType weights = keys.type(keys.text("w_dtype") == "dtype" ? "dtype" : "w_dtype");
-                return Specs{matrix("x", Access::in, keys),
-                             {"w", Access::in, weights, {keys.count("cols")}},
-                             matrix("y", Access::out, keys)};
+                return TensorSpecs{matrix("x", Access::in, keys),
+                                   {"w", Access::in, weights, {keys.count("cols")}},
+                                   matrix("y", Access::out, keys)};
               },
           .calls =
               [](const Keys& keys, const Tensors& given, const Target& target) {
@@ -64,9 +63,9 @@ Operation describe_cross_entropy() {
       .tensors =
           [](const Keys& keys) {
             const Shape rows{keys.count("rows")};
-            return Specs{matrix("logits", Access::in, keys),
-                         {"labels", Access::in, i64, rows},
-                         {"loss", Access::out, f32, rows}};
+            return TensorSpecs{matrix("logits", Access::in, keys),
+                               {"labels", Access::in, i64, rows},
+                               {"loss", Access::out, f32, rows}};
           },
       .calls =
           [](const Keys&, const Tensors& given, const Target& target) {

@@ -48,7 +48,7 @@ RowShare::RowShare(Signature& sig, const RowForm& form, int held_words)
     kept_ = shared("row", form_.type, {config_.threads * config_.vectors * form.width()});
     landed_.emplace("landed", 1, 1, BarrierOptions(), SourceLine());
   }
-  reducer_.emplace("partials", ReducerOptions{.threads = config_.threads, .cluster = ClusterAxes::x, .words = 2},
+  reducer_.emplace("partials", ReducerOptions{.threads = config_.threads, .across = ClusterAxes::x, .words = 2},
                    SourceLine());
   wait_for_previous_kernel();
   release_next_kernel();

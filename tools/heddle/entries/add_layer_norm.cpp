@@ -9,7 +9,7 @@
 namespace heddle::tool {
 namespace {
 
-std::vector<Operation::TensorSpec> tensors(const Keys& keys) {
+TensorSpecs tensors(const Keys& keys) {
   const DType type = keys.type("dtype");
   const Shape matrix{keys.count("rows"), keys.count("cols")};
   return {{"x", Access::in, type, matrix},

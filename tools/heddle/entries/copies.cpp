@@ -10,8 +10,6 @@
 namespace heddle::tool {
 namespace {
 
-using Specs = std::vector<Operation::TensorSpec>;
-
 int setting(const Keys& keys, const std::string& key) {
   const int64_t value = keys.count(key);
   if (value < 1 || value > 16384) detail::fail("{} is {}; it must be from 1 to 16384", key, value);
@@ -41,8 +39,8 @@ Entry transpose() {
                             [](const Keys& keys) {
                               const int64_t rows = keys.count("rows");
                               const int64_t cols = keys.count("cols");
-                              return Specs{{"x", Access::in, keys.type("dtype"), {rows, cols}},
-                                           {"y", Access::out, keys.type("dtype"), {cols, rows}}};
+                              return TensorSpecs{{"x", Access::in, keys.type("dtype"), {rows, cols}},
+                                                 {"y", Access::out, keys.type("dtype"), {cols, rows}}};
                             },
                         .calls = single_kernel(transpose_kernel, {"x", "y"})},
           .reference = [](const Keys&, const HostTensors& inputs) -> Reference {
@@ -85,9 +83,9 @@ Entry gather_rows() {
                             [](const Keys& keys) {
                               const int64_t cols = keys.count("cols");
                               const int64_t count = keys.count("count");
-                              return Specs{{"x", Access::in, keys.type("dtype"), {keys.count("rows"), cols}},
-                                           {"index", Access::in, i32, {count}},
-                                           {"y", Access::out, keys.type("dtype"), {count, cols}}};
+                              return TensorSpecs{{"x", Access::in, keys.type("dtype"), {keys.count("rows"), cols}},
+                                                 {"index", Access::in, i32, {count}},
+                                                 {"y", Access::out, keys.type("dtype"), {count, cols}}};
                             },
                         .calls = single_kernel(gather_kernel, {"x", "index", "y"})},
           .shape_inputs = shuffle_rows,

@@ -4,8 +4,6 @@
 namespace heddle::tool {
 namespace {
 
-using Specs = std::vector<Operation::TensorSpec>;
-
 Entry vector_add() {
   return {.operation = {.name = "vector_add",
                         .summary = "z[n] = x[n] + y[n]",
@@ -16,9 +14,9 @@ Entry vector_add() {
                             [](const Keys& keys) {
                               const Shape shape{keys.count("n")};
                               const DType type = keys.type("dtype");
-                              return Specs{{"x", Access::in, type, shape},
-                                           {"y", Access::in, type, shape},
-                                           {"z", Access::out, type, shape}};
+                              return TensorSpecs{{"x", Access::in, type, shape},
+                                                 {"y", Access::in, type, shape},
+                                                 {"z", Access::out, type, shape}};
                             },
                         .calls = single_kernel(
                             [](const Keys& keys, const Target& target) {
@@ -43,8 +41,8 @@ Entry tma_copy() {
                         .tensors =
                             [](const Keys& keys) {
                               const Shape shape{keys.count("rows"), keys.count("cols")};
-                              return Specs{{"x", Access::in, keys.type("dtype"), shape},
-                                           {"y", Access::out, keys.type("dtype"), shape}};
+                              return TensorSpecs{{"x", Access::in, keys.type("dtype"), shape},
+                                                 {"y", Access::out, keys.type("dtype"), shape}};
                             },
                         .calls = single_kernel(
                             [](const Keys& keys, const Target& target) {
@@ -70,8 +68,8 @@ Entry row_sums() {
                         .tensors =
                             [](const Keys& keys) {
                               const int64_t rows = keys.count("rows");
-                              return Specs{{"x", Access::in, keys.type("dtype"), {rows, keys.count("cols")}},
-                                           {"y", Access::out, f32, {rows}}};
+                              return TensorSpecs{{"x", Access::in, keys.type("dtype"), {rows, keys.count("cols")}},
+                                                 {"y", Access::out, f32, {rows}}};
                             },
                         .calls = single_kernel(
                             [](const Keys& keys, const Target& target) {

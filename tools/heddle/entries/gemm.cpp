@@ -88,7 +88,7 @@ int number(const Keys& keys, const char* key) {
   return static_cast<int>(std::min<int64_t>(keys.count(key), INT32_MAX));
 }
 
-std::vector<Operation::TensorSpec> lesson_tensors(const Keys& keys) {
+TensorSpecs lesson_tensors(const Keys& keys) {
   const int64_t m = keys.count("m");
   const int64_t n = keys.count("n");
   const int64_t k = keys.count("k");
@@ -173,7 +173,7 @@ Entry fused_gemm() {
                             single_kernel(record, {"a", "b", "bias", "c"}));
   entry.operation.inputs.emplace_back("bias");
   entry.operation.tensors = [](const Keys& keys) {
-    std::vector<Operation::TensorSpec> tensors = lesson_tensors(keys);
+    TensorSpecs tensors = lesson_tensors(keys);
     tensors.insert(tensors.end() - 1, {"bias", Access::in, keys.type("dtype"), {keys.count("n")}});
     return tensors;
   };

@@ -9,7 +9,7 @@
 namespace heddle::tool {
 namespace {
 
-std::vector<Operation::TensorSpec> tensors(const Keys& keys) {
+TensorSpecs tensors(const Keys& keys) {
   const DType type = keys.type("dtype");
   const auto [groups, m, n, k] = std::array{keys.count("groups"), keys.count("m"), keys.count("n"), keys.count("k")};
   return {{"a", Access::in, type, {m, k}},

@@ -12,7 +12,7 @@ namespace {
 using samples::kInt4Group;
 
 /// safetensors has no 4-bit integers, so the weights come as bytes: two in each, the first in the low bits.
-std::vector<Operation::TensorSpec> tensors(const Keys& keys) {
+TensorSpecs tensors(const Keys& keys) {
   const DType type = keys.type("dtype");
   const auto [m, n, k] = std::array{keys.count("m"), keys.count("n"), keys.count("k")};
   if (k % kInt4Group != 0) detail::fail("k is {}; it must be a multiple of {}", k, kInt4Group);

@@ -29,7 +29,7 @@ struct Sizes {
   int64_t batch, heads, kv_heads, dim, pages, page_size, max_pages;
 };
 
-std::vector<Operation::TensorSpec> tensors(const Keys& keys) {
+TensorSpecs tensors(const Keys& keys) {
   const Sizes is(keys);
   const DType type = keys.type("dtype");
   const Shape queries{is.batch, is.heads, is.dim};

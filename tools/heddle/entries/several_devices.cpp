@@ -6,8 +6,6 @@
 namespace heddle::tool {
 namespace {
 
-using Specs = std::vector<Operation::TensorSpec>;
-
 int devices(const Keys& keys) {
   const int64_t count = keys.count("devices");
   if (count < 1 || count > Peers::kMaxDevices)
@@ -40,7 +38,8 @@ Entry all_reduce() {
                         .infer = keys_from_shapes({{"x", {"devices", "n"}}}),
                         .tensors =
                             [](const Keys& keys) {
-                              return Specs{{"x", Access::in_out, keys.type("dtype"), {devices(keys), keys.count("n")}}};
+                              return TensorSpecs{
+                                  {"x", Access::in_out, keys.type("dtype"), {devices(keys), keys.count("n")}}};
                             },
                         .calls = with_signals(record_all_reduce, {"x"})},
           .reference = [](const Keys&, const HostTensors& inputs) -> Reference {
@@ -58,7 +57,7 @@ Kernel record_all_gather_gemm(const Keys& keys, const Target& target) {
   return samples::all_gather_gemm(target, keys.type("dtype"), devices(keys));
 }
 
-Specs all_gather_gemm_tensors(const Keys& keys) {
+TensorSpecs all_gather_gemm_tensors(const Keys& keys) {
   const int64_t count = devices(keys);
   const int64_t m = keys.count("m");
   const int64_t n = keys.count("n");
