@@ -44,9 +44,9 @@ GemmOptions with(const char* config) { return {.config = parse_gemm_config(confi
 
 TEST_CASE("gemm is exact in every kind of config") {
   const Product p{260, 200, 328};
-  for (const char* config :
-       {"128x256,cluster=2x1,stages=2", "64x48,cluster=1x2,ping_pong", "128x112,ping_pong", "256x64,cluster=2x2",
-        "64x32,splits=4", "64x128,splits=3", "64x96,swapped", "128x16,splits=2,swapped"}) {
+  for (const char* config : {"128x256,cluster=2x1,stages=2", "64x48,cluster=1x2,ping_pong", "128x112,ping_pong",
+                             "256x64,cluster=2x2", "64x32,splits=4", "64x128,splits=3", "256x48,splits=3",
+                             "128x128,splits=8", "64x8,splits=2", "64x96,swapped", "128x16,splits=2,swapped"}) {
     INFO(config);
     CHECK(to_string(parse_gemm_config(config)) == config);
     check_equal(p.run(with(config)), p.exact);
@@ -96,17 +96,19 @@ TEST_CASE("gemm fuses a bias, GELU and SwiGLU") {
   const Numbers swiglu = tabulate(p.m * 104, [&](int64_t i) {
     return x(i / 104, i % 104) / (1 + std::exp(-x(i / 104, i % 104))) * x(i / 104, 104 + i % 104);
   });
-  CHECK(relative_error(p.run({.bias = bias_buffer,
-                              .activation = Activation::swiglu,
-                              .config = parse_gemm_config("128x128,cluster=2x1")}),
-                       swiglu) < 1e-6);
+  for (const char* config : {"128x128,cluster=2x1", "64x64,splits=2"}) {
+    INFO(config);
+    const GemmOptions options{
+        .bias = bias_buffer, .activation = Activation::swiglu, .config = parse_gemm_config(config)};
+    CHECK(relative_error(p.run(options), swiglu) < 1e-6);
+  }
 }
 
 TEST_CASE("gemm fuses any callable, with inputs of its own") {
   const Product p{20, 72, 64};
   const Numbers residual = random_integers(p.m * p.n, -9, 9, 3);
   const Buffer residual_buffer = device().upload(f16, {p.m, p.n}, residual);
-  for (const char* config : {"64x64", "64x32,swapped"}) {
+  for (const char* config : {"64x64", "64x32,swapped", "64x64,splits=2", "64x16,splits=3,swapped"}) {
     GemmOptions options = with(config);
     options.epilogue = {.apply =
                             [](const GemmTile& tile) {
@@ -134,7 +136,8 @@ TEST_CASE("gemm scales e4m3 by tensor and by block") {
   const Buffer a_scale = device().upload(f32, {p.m, 3}, of_a);
   const Buffer b_scale = device().upload(f32, {2, 3}, of_b);
   check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale}), scaled);
-  check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale, .config = parse_gemm_config("256x64")}), scaled);
+  for (const char* config : {"256x64", "128x64,splits=2"})
+    check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale, .config = parse_gemm_config(config)}), scaled);
 }
 
 TEST_CASE("a split gemm gives the same bits every time") {

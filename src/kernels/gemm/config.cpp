@@ -8,11 +8,18 @@
 namespace heddle {
 namespace kernels {
 
+int GemmForm::owners() const {
+  // A gate's columns must stay with those that it multiplies.
+  int count = gated() ? 1 : config.splits;
+  while (config.tile_n % (8 * count) != 0) --count;
+  return count;
+}
+
 TileStoreOptions GemmForm::store_options() const { return {.warpgroups = warpgroups()}; }
 
 int GemmForm::stages(const Target& target) const {
   constexpr int64_t kBarriersAndPadding = 1024, kMostStages = 16;
-  const int64_t split_bytes = int64_t{4} * (config.splits - 1) * config.tile_m * config.tile_n;
+  const int64_t split_bytes = int64_t{4} * (config.splits - 1) * config.tile_m * config.tile_n / owners();
   const int64_t room = target.shared_bytes - kBarriersAndPadding - split_bytes -
                        (stores_with_tma() ? TileStore::shared_bytes(store_options()) : 0);
   const auto fitting = static_cast<int>(std::min(kMostStages, room / (int64_t{128} * (config.tile_m + config.tile_n))));

@@ -35,6 +35,8 @@ struct GemmForm {
   int warpgroups() const { return config.ping_pong || config.tile_m > 64 ? 2 : 1; }
   /// The rows that one warpgroup sums.
   int group_rows() const { return config.ping_pong ? config.tile_m : config.tile_m / warpgroups(); }
+  /// Of the blocks that split a tile's K, this many each finish an equal share of its columns.
+  int owners() const;
   TileStoreOptions store_options() const;
   /// Those that the config asks for, or else all that fit.
   int stages(const Target& target) const;

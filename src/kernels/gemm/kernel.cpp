@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "src/kernels/gemm/form.h"
+#include "src/kernels/gemm/split_sums.h"
 
 namespace heddle::kernels {
 
@@ -19,58 +20,6 @@ View stage_buffer(const std::string& name, const GemmForm& form, Storage storage
 }
 
 namespace {
-
-/// Adds the sums of the blocks along the cluster's z into the first of them, in order, through its shared memory.
-class SplitSums {
- public:
-  explicit SplitSums(const GemmForm& form)
-      : others_(form.config.splits - 1),
-        parts_(shared("parts", f32, {others_, int64_t{form.config.tile_m} * form.config.tile_n / 4, 4})),
-        written_("parts.written", 1, others_ * form.warpgroups() * kWarpgroupThreads),
-        read_("parts.read", 1, form.warpgroups() * 4) {}
-
-  /// `parity` flips with each tile.
-  void operator()(std::vector<Fragment>& sums, const Value& parity, const Body& in_first_block) const {
-    const Value rank = cluster_rank();
-    const auto place = [&](const Operand& part, size_t block, int slot) -> Index {
-      return {part, (static_cast<int>(block) * sums[0].layout().slots() + slot) / 4 * role_threads() + thread_in_role(),
-              0};
-    };
-    const auto send = [&] {
-      for (size_t block = 0; block < sums.size(); ++block) {
-        const std::vector<Value> values = sums[block].values();
-        for (int slot = 0; slot < std::ssize(values); slot += 4) {
-          parts_.in_block(0).store_run(place(rank - 1, block, slot),
-                                       {values.begin() + slot, values.begin() + slot + 4});
-        }
-      }
-      written_[0].in_block(0).with_scope(Scope::cluster).arrive();
-      read_[0].wait(parity);
-    };
-    const auto gather = [&] {
-      written_[0].with_scope(Scope::cluster).wait(parity);
-      for_(others_, [&](Value part) {
-        for (size_t block = 0; block < sums.size(); ++block) {
-          std::vector<Value> values;
-          while (std::ssize(values) < sums[block].layout().slots()) {
-            for (const Value& value : parts_.load_run(place(part, block, static_cast<int>(values.size())), 4))
-              values.push_back(value);
-          }
-          sums[block] = sums[block] + Fragment(sums[block].layout(), values);
-        }
-      });
-      sync_warp();
-      if_(lane_index() < others_, [&] { read_[0].in_block(lane_index() + 1).arrive(); });
-      in_first_block();
-    };
-    if_(rank == 0, gather, send);
-  }
-
- private:
-  int others_;
-  View parts_;
-  Barriers written_, read_;
-};
 
 class GemmKernel {
  public:
@@ -168,21 +117,21 @@ class GemmKernel {
         if (takes_turns) turn->arrive(1 - group);
       };
       if (takes_turns) turn->sync(group);
+      if (split_sums_) split_sums_->make_room();
       form_.promotes ? sum_promoted(sums, blocks, slot, tile, pass_turn) : sum_in_place(sums, blocks, slot, pass_turn);
       if (takes_turns) slot += steps_;
 
-      const auto finish = [&] {
+      const auto finish = [&](const std::vector<Fragment>& totals, const Slice& share) {
         for (size_t block = 0; block < blocks.size(); ++block) {
-          if (form_.scaling == Scaling::per_tensor) sums[block] = sums[block] * scale;
-          const Slice rows = config_.swapped ? tile.cols : tile.rows(blocks[block]);
-          const Slice cols = config_.swapped ? tile.rows(blocks[block]) : tile.cols;
+          const Fragment total = form_.scaling == Scaling::per_tensor ? totals[block] * scale : Fragment(totals[block]);
+          const Slice rows = config_.swapped ? tile.cols(share) : tile.rows(blocks[block]);
+          const Slice cols = config_.swapped ? tile.rows(blocks[block]) : tile.cols(share);
           const Fragment result =
-              epilogue(config_.swapped ? sums[block].transposed() : sums[block], tile.layer, rows, cols)
-                  .to(form_.output);
+              epilogue(config_.swapped ? total.transposed() : total, tile.layer, rows, cols).to(form_.output);
           store_ ? (*store_)(result, c_(tile.layer, rows, cols)) : store(result, c_(tile.layer, rows, cols));
         }
       };
-      split_sums_ ? (*split_sums_)(sums, parity.get(), finish) : finish();
+      split_sums_ ? split_sums_->join(sums, parity.get(), finish) : finish(sums, all);
       parity ^= 1;
     });
   }
