@@ -46,7 +46,8 @@ TEST_CASE("gemm is exact in every kind of config") {
   const Product p{260, 200, 328};
   for (const char* config : {"128x256,cluster=2x1,stages=2", "64x48,cluster=1x2,ping_pong", "128x112,ping_pong",
                              "256x64,cluster=2x2", "64x32,splits=4", "64x128,splits=3", "256x48,splits=3",
-                             "128x128,splits=8", "64x8,splits=2", "64x96,swapped", "128x16,splits=2,swapped"}) {
+                             "128x128,splits=8", "64x8,splits=2", "64x64,cluster=2x1,splits=3",
+                             "128x72,cluster=1x2,splits=2,swapped", "64x96,swapped", "128x16,splits=2,swapped"}) {
     INFO(config);
     CHECK(to_string(parse_gemm_config(config)) == config);
     check_equal(p.run(with(config)), p.exact);

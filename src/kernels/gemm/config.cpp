@@ -36,7 +36,7 @@ const char* GemmForm::problem(const Target& target) const {
     return "its counts must be positive, and a cluster has at most 8 blocks";
   }
   const bool multicasts = c.cluster_m * c.cluster_n > 1;
-  if (c.splits > 1 && (multicasts || c.ping_pong)) return "splitting K rules out both a cluster and ping-pong";
+  if (c.splits > 1 && c.ping_pong) return "splitting K rules out ping-pong";
   if (multicasts && !loads_with_tma()) return "a cluster needs operands that TMA can address";
   if (c.swapped && (gated() || scaling == Scaling::per_block)) return "neither SwiGLU nor block scales can be swapped";
   if (scaling == Scaling::per_block && 128 % c.tile_n != 0)

@@ -29,7 +29,8 @@ struct GemmForm {
 
   bool gated() const { return activation == Activation::swiglu; }
   bool loads_with_tma() const { return a != Storage::strided && b != Storage::strided; }
-  bool stores_with_tma() const { return c == Storage::k_inner && !config.swapped; }
+  /// For a few rows, staging costs more than it saves.
+  bool stores_with_tma() const { return c == Storage::k_inner && (!config.swapped || config.tile_n > 32); }
   /// The K of one step: a line of the widest swizzle.
   int depth() const { return 1024 / input.bits(); }
   int warpgroups() const { return config.ping_pong || config.tile_m > 64 ? 2 : 1; }

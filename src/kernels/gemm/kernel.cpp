@@ -128,12 +128,17 @@ class GemmKernel {
           const Slice cols = config_.swapped ? tile.rows(blocks[block]) : tile.cols(share);
           const Fragment result =
               epilogue(config_.swapped ? total.transposed() : total, tile.layer, rows, cols).to(form_.output);
-          store_ ? (*store_)(result, c_(tile.layer, rows, cols)) : store(result, c_(tile.layer, rows, cols));
+          store_tile(result, c_(tile.layer, rows, cols));
         }
       };
       split_sums_ ? split_sums_->join(sums, parity.get(), finish) : finish(sums, all);
       parity ^= 1;
     });
+  }
+
+  void store_tile(const Fragment& result, const View& to) {
+    if (!store_) return store(result, to);
+    config_.swapped ? (*store_)(result.transposed(), to.transposed()) : (*store_)(result, to);
   }
 
   /// One step's MMAs stay in flight while the next step's are issued.

@@ -2,6 +2,15 @@
 
 namespace heddle::kernels {
 
+namespace {
+
+/// The block that has this block's tile, and that part of its K.
+Value rank_of_split(const Operand& split) {
+  return split * cluster_size(ClusterAxes::xy) + cluster_rank(ClusterAxes::xy);
+}
+
+}  // namespace
+
 SplitSums::SplitSums(const GemmForm& form)
     : splits_(form.config.splits),
       owners_(form.owners()),
@@ -12,15 +21,15 @@ SplitSums::SplitSums(const GemmForm& form)
       landed_("parts.landed", 1, 1) {}
 
 void SplitSums::make_room() const {
-  if_(cluster_rank() < owners_, [&] {
+  if_(cluster_rank(ClusterAxes::z) < owners_, [&] {
     if_(thread_in_role() == 0, [&] { landed_[0].arrive_expecting((splits_ - 1) * share_elements_ * f32.bytes()); });
     sync_warp();
-    if_(lane_index() < splits_, [&] { room_[0].in_block(lane_index()).arrive(); });
+    if_(lane_index() < splits_, [&] { room_[0].in_block(rank_of_split(lane_index())).arrive(); });
   });
 }
 
 void SplitSums::join(const std::vector<Fragment>& sums, const Value& parity, const Finish& finish) const {
-  const Value rank = cluster_rank();
+  const Value rank = cluster_rank(ClusterAxes::z);
   room_[0].wait(parity);
   for (int owner = 0; owner < owners_; ++owner) if_(rank != owner, [&] { send(sums, owner); });
   if_(rank < owners_, [&] {
@@ -39,12 +48,12 @@ void SplitSums::join(const std::vector<Fragment>& sums, const Value& parity, con
 }
 
 void SplitSums::send(const std::vector<Fragment>& sums, int owner) const {
-  const Value sender = cluster_rank() - (cluster_rank() > owner).to(i32);
+  const Value sender = cluster_rank(ClusterAxes::z) - (cluster_rank(ClusterAxes::z) > owner).to(i32);
   for (size_t block = 0; block < sums.size(); ++block) {
     const std::vector<Value> values = sums[block](all, chunk(owner, width_)).values();
     for (int slot = 0; slot < std::ssize(values); slot += 4) {
       store_async({values.begin() + slot, values.begin() + slot + 4}, parts_, place(sender, block, slot), landed_[0],
-                  owner);
+                  rank_of_split(owner));
     }
   }
 }
