@@ -62,6 +62,26 @@ TEST_CASE("gemm picks a config for any shape, and rounds once") {
   }
 }
 
+TEST_CASE("the cost model finds a config that can run, for any sizes, form and count of SMs") {
+  const Numbers draws = random_integers(5 * 300, 0, 1 << 20, 5);
+  for (size_t first = 0; first < draws.size(); first += 5) {
+    const auto draw = [&](size_t index) { return static_cast<int64_t>(draws[first + index]); };
+    const auto extent = [&](size_t index) { return 8 * (1 + draw(index) / 16 % (int64_t{1} << draw(index) % 12)); };
+    const int64_t m = extent(0) - draw(3) / 8 % 8;
+    const int64_t n = extent(1);
+    const int64_t k = extent(2);
+    const DType type = draw(3) % 2 == 0 ? bf16 : e4m3;
+    const bool gated = draw(3) / 2 % 2 == 0;
+    const Tensor a = draw(3) / 4 % 2 == 0 ? Tensor(nullptr, type, {m, k}) : Tensor(nullptr, type, {k, m}).transposed();
+    CAPTURE(m, n, k, gated);
+    const Call call =
+        gemm_call({.sm_count = static_cast<int>(1 + draw(4) % 144)}, a, Tensor(nullptr, type, {gated ? 2 * n : n, k}),
+                  Tensor(nullptr, bf16, {m, n}), {.activation = gated ? Activation::swiglu : Activation::none});
+    CAPTURE(call.id);
+    CHECK_NOTHROW(call.record());
+  }
+}
+
 TEST_CASE("gemm takes transposed operands, and rows that TMA cannot address") {
   const Product p{136, 72, 200};
   const Buffer a = upload_transposed(bf16, p.a, p.m, p.k);

@@ -45,7 +45,7 @@ struct GemmConfig {
   int splits = 1;
   /// Two warpgroups take whole tiles in turn, so that one stores while the other multiplies.
   bool ping_pong = false;
-  /// Computes the transpose, so that a short m can be the narrow side. The fields above then describe that product.
+  /// Computes the transpose, so that m can be cut in multiples of 8. The fields above then describe that product.
   bool swapped = false;
   /// Tiles are walked down bands of this many.
   int group = 16;
