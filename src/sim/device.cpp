@@ -114,6 +114,7 @@ class SimulatedModule final : public Module {
     }
     const auto maps = std::make_shared<std::vector<TensorMapFields>>();
     for (const Plan::TensorMap& map : plan.tensor_maps) maps->push_back(binding.tensor_map(map));
+    check_room(options, binding);
     for (const TensorMapFields& map : *maps) run.parameters.push_back(reinterpret_cast<uint64_t>(&map));
     run.tensor_maps = *maps;
     run.keeps.push_back(maps);
@@ -132,6 +133,20 @@ class SimulatedModule final : public Module {
       fail("{}: argument '{}' is on simulated device {}, but the kernel is loaded on device {}; compile it for each",
            name, plan.parameters[index].name, owner, gpu_->index);
     }
+  }
+
+  /// The checks of a run take a tensor at its word, so one that overhangs its buffer would reach the host's memory.
+  void check_room(const LaunchOptions& options, const Binding& binding) const {
+    const auto check = [&](const std::string& what, const void* start, int64_t bytes) {
+      const std::optional<int64_t> room = gpu_->machine->room_at(start);
+      if (!room || bytes <= *room) return;
+      fail("{}: {} spans {} bytes, but its buffer ends {} bytes after its address", name, what, bytes, *room);
+    };
+    for (size_t index = 0; index < plan.parameters.size(); ++index) {
+      if (const Tensor* tensor = binding.arguments()[index].tensor)
+        check(format("argument '{}'", plan.parameters[index].name), tensor->data, tensor->span_bytes());
+    }
+    check("the scratch memory", options.scratch, binding.scratch_bytes());
   }
 
   Range range_of(const ir::Buffer& buffer, const Binding& binding) const {

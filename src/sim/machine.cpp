@@ -32,6 +32,14 @@ int Machine::owner_of(const void* address) {
   return found ? found->device : -1;
 }
 
+std::optional<int64_t> Machine::room_at(const void* address) {
+  const std::scoped_lock lock(mutex_);
+  const auto start = reinterpret_cast<uint64_t>(address);
+  if (!find_allocation(allocations_, start, 1)) return std::nullopt;
+  const auto& [begin, allocation] = *std::prev(allocations_.upper_bound(start));
+  return static_cast<int64_t>(begin + allocation.bytes - start);
+}
+
 // Only its address matters. If a later stream gets the same one, it merely starts after this one's work.
 detail::Handle Machine::create_stream() { return std::make_shared<char>(); }
 

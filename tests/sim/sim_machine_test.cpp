@@ -216,3 +216,23 @@ TEST_CASE("the simulator refuses what it cannot be") {
   const Device ampere = Simulator({.target = parse_target("sm_80")}).device();
   check_refused([&] { compile(record("k", {}, [](Signature&) { block(1); }), ampere); }, {"sm_90a", "sm_80"});
 }
+
+TEST_CASE("a tensor or scratch memory that overhangs its simulated buffer is refused") {
+  const Device gpu = Simulator().device();
+  const Executable run = compile(record("k", {},
+                                        [](Signature& sig) {
+                                          block(1);
+                                          const Value n = sig.dim("n");
+                                          sig.output("y", i32, {n}).store({n - 1}, 7);
+                                          scratch("spare", u8, {512});
+                                        }),
+                                 gpu);
+  const Buffer y = gpu.upload(i32, {4}, {0, 0, 0, 0});
+  const Tensor tail = y.slice(0, 1, 3);
+  check_refused([&] { run({}, Tensor(tail.data, i32, {4})); }, {"'y' spans 16 bytes", "ends 12 bytes after"});
+  const Buffer small = gpu.allocate(u8, {256});
+  check_refused([&] { run.launch({.scratch = small.data, .scratch_bytes = 512}, std::array{Argument(y)}); },
+                {"scratch memory spans 512 bytes", "ends 256 bytes after"});
+  run({}, tail);
+  check_equal(y.read(), {0, 0, 0, 7});
+}
