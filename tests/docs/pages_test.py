@@ -65,3 +65,16 @@ class LinksTest(TreeTest):
         self.write({"docs/b.md": "![a](images/a.svg)\n[b](a.md#code)\n[c](#nowhere)\n[d]: ../..\n"})
         lines = self.run_check("tests/docs/check_links.py", fails=True).splitlines()
         assert [line.split(": ")[0] for line in lines] == [f"docs/b.md:{number}" for number in (1, 2, 3, 4)], lines
+
+
+class OutputTest(TreeTest):
+    def test_quoted_output_must_be_what_the_program_prints(self) -> None:
+        page = "<!-- printed by {} -->\n```text\n{}\n```\n"
+        self.write({"bin/lesson": "#!/bin/sh\necho found at line 21\n", "README.md": page.format("lesson", "line 21")})
+        (self.root / "bin/lesson").chmod(0o755)
+        check = ("tests/docs/check_output.py", "--programs", str(self.root / "bin"))
+        self.run_check(*check, fails=False)
+        self.write({"docs/a.md": page.format("lesson", "line 20"), "docs/b.md": page.format("gone", "line 21")})
+        check_mentions(
+            self.run_check(*check, fails=True), "docs/a.md:3: lesson does not print", "docs/b.md:3: there is no program"
+        )

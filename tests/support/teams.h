@@ -21,6 +21,7 @@ class TestTeam {
   TestTeam(const Simulator& simulator, int count);
 
   int count() const { return static_cast<int>(devices_.size()); }
+  const Device& device_of(int member) const { return devices_[member]; }
   /// Each member's copy of a symmetric tensor of zeros.
   std::vector<Buffer> allocate(DType type, const Shape& shape);
   /// The same, with normal random numbers that differ between the members.

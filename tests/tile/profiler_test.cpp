@@ -4,7 +4,7 @@
 
 #include "heddle/tile/drawing.h"
 #include "samples/samples.h"
-#include "tests/support/testing.h"
+#include "tests/support/teams.h"
 #include "tools/heddle/files.h"
 #include "tools/heddle/layout.h"
 #include "tools/heddle/trace.h"
@@ -109,6 +109,20 @@ TEST_CASE("a profile covers a grid of three dimensions, and a block with no role
   REQUIRE(trace.spans.size() == 2);
   CHECK(trace.spans[1].block == 5);
   CHECK(trace.tracks[trace.spans[1].track] == "warpgroup 1");
+}
+
+TEST_CASE("a kernel on symmetric tensors can be profiled") {
+  TestTeam team(1);
+  const Buffer x = team.allocate(i32, {32})[0];
+  const ProfiledKernel profiled([] {
+    return kernel([](Signature& sig) {
+      block(32);
+      const View x = sig.in_out("x", i32, {32}, {.symmetric = true});
+      profile("send", [&] { x.on_device(device_count() - 1).store({thread_index()}, thread_index()); });
+    });
+  });
+  CHECK(profiled.run(team.device_of(0), {}, {x}).spans.size() == 1);
+  check_equal(x.read(), tabulate(32, [](int64_t index) { return index; }));
 }
 
 TEST_CASE("a log that is too short is refused, and the kernel is still right") {
