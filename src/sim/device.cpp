@@ -128,7 +128,9 @@ class SimulatedModule final : public Module {
   void check_devices(std::span<const Argument> arguments) const {
     for (size_t index = 0; index < arguments.size(); ++index) {
       const Tensor* tensor = arguments[index].tensor;
-      const int owner = tensor && tensor->device != Tensor::kUnknown ? gpu_->machine->owner_of(tensor->data) : -1;
+      if (!tensor || tensor->device == Tensor::kUnknown) continue;
+      const std::optional<Allocation> memory = gpu_->machine->allocation_at(tensor->data);
+      const int owner = memory ? memory->device : -1;
       if (owner < 0 || owner == gpu_->index) continue;
       fail("{}: argument '{}' is on simulated device {}, but the kernel is loaded on device {}; compile it for each",
            name, plan.parameters[index].name, owner, gpu_->index);
@@ -138,9 +140,11 @@ class SimulatedModule final : public Module {
   /// The checks of a run take a tensor at its word, so one that overhangs its buffer would reach the host's memory.
   void check_room(const LaunchOptions& options, const Binding& binding) const {
     const auto check = [&](const std::string& what, const void* start, int64_t bytes) {
-      const std::optional<int64_t> room = gpu_->machine->room_at(start);
-      if (!room || bytes <= *room) return;
-      fail("{}: {} spans {} bytes, but its buffer ends {} bytes after its address", name, what, bytes, *room);
+      const std::optional<Allocation> memory = gpu_->machine->allocation_at(start);
+      if (!memory) return;
+      const auto room = static_cast<int64_t>(memory->end - reinterpret_cast<uint64_t>(start));
+      if (bytes > room)
+        fail("{}: {} spans {} bytes, but its buffer ends {} bytes after its address", name, what, bytes, room);
     };
     for (size_t index = 0; index < plan.parameters.size(); ++index) {
       if (const Tensor* tensor = binding.arguments()[index].tensor)

@@ -51,11 +51,12 @@ struct Transfer {
 };
 
 using BankCounts = std::map<std::pair<std::string, uint32_t>, BankConflicts>;
-/// The simulator's live allocations, by their first byte.
 struct Allocation {
-  size_t bytes = 0;
+  /// The address after its last byte.
+  uint64_t end = 0;
   int device = 0;
 };
+/// The simulator's live allocations, by their first byte.
 using Allocations = std::map<uint64_t, Allocation>;
 /// The one that holds some bytes, or null.
 const Allocation* find_allocation(const Allocations& allocations, uint64_t address, size_t bytes);

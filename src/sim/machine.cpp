@@ -13,7 +13,8 @@ detail::Handle Machine::allocate(size_t bytes, int device) {
   if (!memory) detail::fail("allocating {} bytes on the simulator failed: the host is out of memory", bytes);
   std::memset(memory.get(), kPoison, bytes);
   const std::scoped_lock lock(mutex_);
-  allocations_[reinterpret_cast<uint64_t>(memory.get())] = {bytes, device};
+  const auto start = reinterpret_cast<uint64_t>(memory.get());
+  allocations_[start] = {start + bytes, device};
   return {memory.get(), [memory, owner = weak_from_this()](void* address) {
             const std::shared_ptr<Machine> machine = owner.lock();
             if (!machine) return;
@@ -26,18 +27,10 @@ detail::Handle Machine::allocate(size_t bytes, int device) {
           }};
 }
 
-int Machine::owner_of(const void* address) {
+std::optional<Allocation> Machine::allocation_at(const void* address) {
   const std::scoped_lock lock(mutex_);
   const Allocation* found = find_allocation(allocations_, reinterpret_cast<uint64_t>(address), 1);
-  return found ? found->device : -1;
-}
-
-std::optional<int64_t> Machine::room_at(const void* address) {
-  const std::scoped_lock lock(mutex_);
-  const auto start = reinterpret_cast<uint64_t>(address);
-  if (!find_allocation(allocations_, start, 1)) return std::nullopt;
-  const auto& [begin, allocation] = *std::prev(allocations_.upper_bound(start));
-  return static_cast<int64_t>(begin + allocation.bytes - start);
+  return found ? std::optional(*found) : std::nullopt;
 }
 
 // Only its address matters. If a later stream gets the same one, it merely starts after this one's work.

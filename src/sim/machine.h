@@ -18,10 +18,8 @@ class Machine : public std::enable_shared_from_this<Machine> {
 
   /// Poisoned, and aligned as the driver's allocations are.
   detail::Handle allocate(size_t bytes, int device);
-  /// The device whose memory holds an address; -1 if it is the caller's own.
-  int owner_of(const void* address);
-  /// The bytes from an address to the end of its allocation; nothing if the memory is the caller's own.
-  std::optional<int64_t> room_at(const void* address);
+  /// The one that holds an address; nothing if the memory is the caller's own.
+  std::optional<Allocation> allocation_at(const void* address);
   detail::Handle create_stream();
 
   void enqueue(int device, CUstream_st* stream, Run run);

@@ -115,8 +115,8 @@ int find_buffer(const Run& run, bool is_shared, uint64_t address, size_t bytes, 
 const Allocation* find_allocation(const Allocations& allocations, uint64_t address, size_t bytes) {
   const auto after = allocations.upper_bound(address);
   if (after == allocations.begin()) return nullptr;
-  const auto& [start, allocation] = *std::prev(after);
-  return address - start + bytes <= allocation.bytes ? &allocation : nullptr;
+  const Allocation& allocation = std::prev(after)->second;
+  return address <= allocation.end && bytes <= allocation.end - address ? &allocation : nullptr;
 }
 
 Place locate(Engine& engine, const Thread& thread, const Request& request) {

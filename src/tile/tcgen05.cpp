@@ -189,7 +189,7 @@ void tma_pair_load(const View& from, const View& to, const Barrier& barrier, con
   const CallSite site(at);
   check_blocks(2, site.line());
   if (options.combine != Combine::none) fail(site.line(), "only a store can combine with what is there");
-  if ((static_cast<int>(options.multicast) & static_cast<int>(ClusterAxes::x)) != 0)
+  if ((options.multicast & ClusterAxes::x) != ClusterAxes::none)
     fail(site.line(), "pairs lie along x, so a pair's load can be multicast only along y and z");
   const bool multicasts = cluster_size(options.multicast) > 1;
   const BoxedCopy copy =

@@ -39,12 +39,6 @@ const Entry& find_entry(const std::string& name) {
   return found->second;
 }
 
-const Operation& library_operation(const std::string& name) {
-  const auto found = std::ranges::find(operations(), name, &Operation::name);
-  ensure(found != operations().end(), "the launcher names an operation that the library lacks");
-  return *found;
-}
-
 decltype(Operation::calls) single_kernel(std::function<Kernel(const Keys&, const Target&)> record,
                                          std::vector<std::string> names) {
   return [record = std::move(record), names = std::move(names)](const Keys& keys, const Tensors& tensors,
@@ -53,6 +47,10 @@ decltype(Operation::calls) single_kernel(std::function<Kernel(const Keys&, const
     for (const std::string& name : names) call.arguments.emplace_back(tensors.at(name));
     return std::vector{call};
   };
+}
+
+int int_key(const Keys& keys, const std::string& key) {
+  return static_cast<int>(std::min<int64_t>(keys.count(key), INT32_MAX));
 }
 
 Keys parse_keys(const std::vector<std::string>& words) {

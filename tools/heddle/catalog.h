@@ -51,12 +51,12 @@ struct Registration {
   explicit Registration(Entry (*make)()) noexcept;
 };
 
-/// One of the library's operations.
-const Operation& library_operation(const std::string& name);
 /// `Operation::calls` for a sample with one kernel, which takes the tensors of these names in this order.
 decltype(Operation::calls) single_kernel(std::function<Kernel(const Keys&, const Target&)> record,
                                          std::vector<std::string> tensors);
 
+/// A key's count, capped at the largest int, for a kernel that checks its own range.
+int int_key(const Keys& keys, const std::string& key);
 /// Reads "key=value" words.
 Keys parse_keys(const std::vector<std::string>& words);
 /// "k=64 m=128".

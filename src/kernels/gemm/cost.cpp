@@ -34,7 +34,7 @@ constexpr double kMmaEnergy = 1.05, kSharedEnergy = 1.81e-4, kL2Energy = 1.29e-4
 struct Cover {
   Cover(const GemmForm& form, const GemmSizes& sizes, const Target& target) {
     // A cluster stays within one group of SMs, so larger ones leave some unused. These are the clusters of each size
-    // that an H200's 132 SMs hold.
+    // that an H200's 132 SMs hold, judged by where its times jump; size 7 is never tried, and takes the figure of 8.
     static constexpr std::array kHeld{132, 66, 39, 30, 22, 17, 15, 15};
     const GemmConfig& c = form.config;
     rows = c.swapped ? sizes.n : sizes.m;

@@ -29,7 +29,7 @@ struct GemmForm {
 
   bool gated() const { return activation == Activation::swiglu; }
   bool loads_with_tma() const { return a != Storage::strided && b != Storage::strided; }
-  /// For a few rows, staging costs more than it saves.
+  /// A swapped tile of a few rows has little to store, and keeps the shared memory for its stages.
   bool stores_with_tma() const { return c == Storage::k_inner && (!config.swapped || config.tile_n > 32); }
   /// The K of one step: a line of the widest swizzle.
   int depth() const { return 1024 / input.bits(); }

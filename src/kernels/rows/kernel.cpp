@@ -115,8 +115,8 @@ Kernel record_rmsnorm(const RowForm& form, const Target& target) {
     const Value scale = approx::rsqrt(fma(total, approx::reciprocal(share.cols.to(f32)), eps));
     share.write(y, [&](const Values& elements, const Value& column, int vector) {
       const auto count = static_cast<int>(elements.size());
-      const Values weights = to(
-          f32, vector >= 0 && vector < early_vectors ? from_words(early[vector], w.type) : weights_at(column, count));
+      const Values weights = convert(
+          vector >= 0 && vector < early_vectors ? from_words(early[vector], w.type) : weights_at(column, count), f32);
       Values results;
       for (int index = 0; index < count; ++index) results.push_back(elements[index] * scale * weights[index]);
       return results;

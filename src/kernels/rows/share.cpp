@@ -22,12 +22,6 @@ int resident_blocks(const RowForm& form, int threads, int held_words) {
 
 }  // namespace
 
-Values to(DType type, const Values& values) {
-  Values converted;
-  for (const Value& value : values) converted.push_back(value.to(type));
-  return converted;
-}
-
 RowShare::RowShare(Signature& sig, const RowForm& form, int held_words)
     : rows(sig.dim("rows")),
       cols(sig.dim("cols", {.multiple_of = form.alignment == RowAlignment::whole ? form.width() : 1})),
@@ -82,7 +76,7 @@ void RowShare::read(const View& x, float fill, bool keeps, const std::function<v
     for (int vector = 0; vector < config_.vectors; vector += 2) {
       Values batch = copied(vector, fill);
       if (vector + 1 < config_.vectors) std::ranges::copy(copied(vector + 1, fill), std::back_inserter(batch));
-      take(to(f32, batch));
+      take(convert(batch, f32));
     }
   } else {
     const int width = form_.width();
@@ -95,7 +89,7 @@ void RowShare::read(const View& x, float fill, bool keeps, const std::function<v
       Values batch;
       for (int vector = 0; vector < config_.vectors; ++vector) {
         if (kept_) kept_->store_run({step, vector, thread_index(), 0}, held_[vector]);
-        std::ranges::copy(to(f32, held_[vector]), std::back_inserter(batch));
+        std::ranges::copy(convert(held_[vector], f32), std::back_inserter(batch));
       }
       take(batch);
     });
@@ -112,7 +106,7 @@ void RowShare::write(const View& y, const Make& make) const {
         return kept_ ? kept_->load_run({step, vector, thread_index(), 0}, form_.width()) : held_[vector];
       };
       const Value first = column(step, vector);
-      body.store_run({first}, to(form_.type, make(to(f32, elements()), start_ + first, vector)));
+      body.store_run({first}, convert(make(convert(elements(), f32), start_ + first, vector), form_.type));
     }
   });
   if (edge_) y.store({row, edge_column()}, make({edge_->value()}, edge_column(), -1)[0].to(form_.type));

@@ -7,9 +7,6 @@ namespace heddle::kernels {
 
 using Values = std::vector<Value>;
 
-/// Each value converted.
-Values to(DType type, const Values& values);
-
 /// One thread's share of a row: some vectors of its body, and at most one of the elements at its ragged ends.
 class RowShare {
  public:

@@ -22,9 +22,8 @@ TensorSpecs tensors(const Keys& keys) {
 Kernel record_kernel(const Keys& keys, const Target& target) {
   const DType type = keys.type("dtype");
   const int64_t cols = keys.count("cols");
-  return samples::add_layer_norm(target, type,
-                                 {.max_cols = static_cast<int>(std::clamp<int64_t>(cols, 1, INT32_MAX)),
-                                  .aligned = cols * type.bytes() % 16 == 0});
+  return samples::add_layer_norm(
+      target, type, {.max_cols = std::max(int_key(keys, "cols"), 1), .aligned = cols * type.bytes() % 16 == 0});
 }
 
 std::vector<Call> calls(const Keys& keys, const Tensors& given, const Target& target) {

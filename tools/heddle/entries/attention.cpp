@@ -76,7 +76,7 @@ Entry attention() {
                             "batch=1 seq=16384 heads=16 dim=128", "batch=4 seq=4096 heads=32 dim=64"}) {
     for (const char* causal : {" causal=0", " causal=1"}) cases.push_back(std::string(sizes) + causal);
   }
-  return {.operation = library_operation("attention"),
+  return {.operation = operation_named("attention"),
           .reference = [](const Keys& keys, const HostTensors& inputs) -> Reference {
             return ExactAttention(keys, inputs);
           },

@@ -73,8 +73,7 @@ Entry row_sums() {
                             },
                         .calls = single_kernel(
                             [](const Keys& keys, const Target& target) {
-                              const auto stages = static_cast<int>(std::min<int64_t>(keys.count("stages"), INT32_MAX));
-                              return samples::row_sums(target, keys.type("dtype"), stages);
+                              return samples::row_sums(target, keys.type("dtype"), int_key(keys, "stages"));
                             },
                             {"x", "y"})},
           .reference = [](const Keys&, const HostTensors& inputs) -> Reference {

@@ -60,7 +60,7 @@ Peer cublas_peer(const Device& device, const Keys& keys) {
   if (keys.text("batch") != "none" || keys.text("bias") != "none" || keys.text("activation") != "none" ||
       keys.text("scales") == "block")
     return {};
-  const DType output = library_operation("gemm").tensors(keys).back().type;
+  const DType output = operation_named("gemm").tensors(keys).back().type;
   return cublas(device, {keys.count("m"), keys.count("n"), keys.count("k"), keys.type("dtype"), output,
                          keys.flag("fast_accumulation")});
 }
@@ -76,16 +76,12 @@ Entry gemm() {
     for (const std::string& sizes : large)
       cases.push_back(sizes + " dtype=e4m3 scales=tensor fast_accumulation=" + accumulation);
   }
-  return {.operation = library_operation("gemm"),
+  return {.operation = operation_named("gemm"),
           .reference = reference,
           .tolerance = tolerance,
           .flops = flops,
           .peer = cublas_peer,
           .bench_cases = cases};
-}
-
-int number(const Keys& keys, const char* key) {
-  return static_cast<int>(std::min<int64_t>(keys.count(key), INT32_MAX));
 }
 
 TensorSpecs lesson_tensors(const Keys& keys) {
@@ -131,7 +127,7 @@ decltype(Operation::keys) config_keys() {
 }
 
 samples::GemmConfig config(const Keys& keys) {
-  return {number(keys, "tile_n"), number(keys, "stages"), number(keys, "cluster"), keys.flag("persistent")};
+  return {int_key(keys, "tile_n"), int_key(keys, "stages"), int_key(keys, "cluster"), keys.flag("persistent")};
 }
 
 Entry wgmma_gemm() {
@@ -154,7 +150,7 @@ Entry plain_gemm() {
 
 Entry gemm_ladder() {
   const auto record = [](const Keys& keys, const Target& target) {
-    return samples::gemm_ladder(target, keys.type("dtype"), number(keys, "step"));
+    return samples::gemm_ladder(target, keys.type("dtype"), int_key(keys, "step"));
   };
   const std::string last = std::to_string(samples::kLadderSteps);
   Entry entry = lesson_gemm("gemm_ladder", "the steps from wgmma_gemm to plain_gemm", {{"step", last, "1 to " + last}},

@@ -39,7 +39,7 @@ std::vector<std::string> cases() {
 }
 
 Entry softmax() {
-  return {.operation = library_operation("softmax"),
+  return {.operation = operation_named("softmax"),
           .reference = [](const Keys&, const HostTensors& inputs) -> Reference {
             const HostTensor& x = inputs.at("x");
             return [&x, total = by_row(x, log_sum_exp)](const std::string&, int64_t index) {
@@ -50,7 +50,7 @@ Entry softmax() {
 }
 
 Entry rmsnorm() {
-  return {.operation = library_operation("rmsnorm"),
+  return {.operation = operation_named("rmsnorm"),
           .reference = [](const Keys& keys, const HostTensors& inputs) -> Reference {
             const HostTensor& x = inputs.at("x");
             return [&x, &w = inputs.at("w"), mean = by_row(x, mean_square), eps = keys.real("eps")](const std::string&,
@@ -62,7 +62,7 @@ Entry rmsnorm() {
 }
 
 Entry cross_entropy() {
-  return {.operation = library_operation("cross_entropy"),
+  return {.operation = operation_named("cross_entropy"),
           .shape_inputs =
               [](const Keys& keys, HostTensors& inputs) {
                 HostTensor& labels = inputs.at("labels");
