@@ -177,11 +177,11 @@ void Gpu::with_scratch(const LaunchOptions& options, int64_t bytes, int64_t zero
                        const std::function<void(void*)>& work) {
   const InContext scope(context);
   CUstream stream = options.stream.handle();
-  CUdeviceptr scratch = address(options.scratch);
-  if (!options.scratch)
-    check(api.cuMemAllocFromPoolAsync(&scratch, bytes, scratch_pool(), stream), "allocating scratch");
+  void* const given = !options.scratch && options.allocate ? (*options.allocate)(bytes) : options.scratch;
+  CUdeviceptr scratch = address(given);
+  if (!given) check(api.cuMemAllocFromPoolAsync(&scratch, bytes, scratch_pool(), stream), "allocating scratch");
   const auto release = [&](const CUdeviceptr* ours) { api.cuMemFreeAsync(*ours, stream); };
-  const std::unique_ptr<CUdeviceptr, decltype(release)> owner(options.scratch ? nullptr : &scratch, release);
+  const std::unique_ptr<CUdeviceptr, decltype(release)> owner(given ? nullptr : &scratch, release);
   if (zeroed_bytes > 0) check(api.cuMemsetD8Async(scratch, 0, zeroed_bytes, stream), "zeroing scratch");
   work(reinterpret_cast<void*>(scratch));
 }

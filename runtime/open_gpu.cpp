@@ -32,12 +32,37 @@ GpuIdentity identify(int ordinal, CUdevice device, std::optional<Arch> wanted) {
   Target target{.arch = wanted.value_or(*own),
                 .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
                 .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+  // The clock is in kHz, and data moves on both its edges.
+  target.memory_gb_per_second = static_cast<int>(int64_t{2} * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                                                 attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8'000'000);
   if (wanted) {
     if (!runs_on(*wanted, CodeForm::ptx, capability))
       fail("{}, and cannot run code for {}; its own target is {}, and the simulator runs any", about, *wanted, *own);
     target.shared_bytes = std::min(target.shared_bytes, facts_of(*wanted).shared_bytes);
   }
   return {name.data(), capability, target};
+}
+
+/// A cluster stays within one group of SMs, and the groups differ from card to card. The driver tells how many fit only
+/// for a kernel, so it is given an empty one. What it cannot tell stays 0.
+void count_resident_clusters(CUcontext context, Target& target) {
+  const Driver& api = driver();
+  const InContext scope(context);
+  const BesideCapture beside;
+  const char* empty = ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\n";
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  if (api.cuModuleLoadDataEx(&module, empty, 0, nullptr, nullptr) != CUDA_SUCCESS) return;
+  api.cuModuleGetFunction(&function, module, "empty");
+  api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, target.shared_bytes);
+  for (unsigned size = 1; size <= target.resident_clusters.size(); ++size) {
+    CUlaunchAttribute cluster{.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
+    cluster.value.clusterDim = {size, 1, 1};
+    const CUlaunchConfig config{size,    1,        1, 128, 1, 1, static_cast<unsigned>(target.shared_bytes),
+                                nullptr, &cluster, 1};
+    api.cuOccupancyMaxActiveClusters(&target.resident_clusters[size - 1], function, &config);
+  }
+  api.cuModuleUnload(module);
 }
 
 Device open_as(int ordinal, std::optional<Arch> wanted) {
@@ -49,7 +74,7 @@ Device open_as(int ordinal, std::optional<Arch> wanted) {
   CUdevice current = -1;
   CUcontext context = nullptr;
   check(api.cuDeviceGet(&device, ordinal), "opening the GPU");
-  const GpuIdentity identity = identify(ordinal, device, wanted);
+  GpuIdentity identity = identify(ordinal, device, wanted);
   check(api.cuCtxGetCurrent(&context), "reading the current context");
   if (context) check(api.cuCtxGetDevice(&current), "reading the current context's GPU");
   if (current != device) {
@@ -64,7 +89,9 @@ Device open_as(int ordinal, std::optional<Arch> wanted) {
   const std::scoped_lock lock(mutex);
   std::weak_ptr<Gpu>& known = open[{id, identity.target.arch, identity.target.shared_bytes}];
   std::shared_ptr<Gpu> gpu = known.lock();
-  if (!gpu) known = gpu = std::make_shared<Gpu>(ordinal, identity, context);
+  if (gpu) return Device(gpu);
+  if (identity.target.has(Feature::wgmma)) count_resident_clusters(context, identity.target);
+  known = gpu = std::make_shared<Gpu>(ordinal, identity, context);
   return Device(gpu);
 }
 

@@ -18,7 +18,7 @@ target_link_libraries(heddle_launcher PRIVATE heddle_tool CLI11::CLI11)
 
 # Parsing a command line and printing JSON are slow to optimise and gain nothing from it.
 set_source_files_properties(heddle/main.cpp heddle/bench.cpp heddle/bundle.cpp heddle/compile.cpp heddle/run.cpp
-  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+  heddle/tune.cpp  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 foreach(benchmark launch_cost bundle_cost)
   add_executable(${benchmark} benchmarks/${benchmark}.cpp)
@@ -30,3 +30,11 @@ endforeach()
 add_executable(simulator_growth benchmarks/simulator_growth.cpp)
 heddle_target(simulator_growth)
 target_link_libraries(simulator_growth PRIVATE heddle::heddle)
+
+# The programs that fit the GEMM's cost model to a card.
+foreach(program sweep fit)
+  add_executable(gemm_${program} gemm_model/${program}.cpp)
+  heddle_target(gemm_${program})
+  heddle_optimize(gemm_${program} -O1)
+  target_link_libraries(gemm_${program} PRIVATE heddle_tool)
+endforeach()

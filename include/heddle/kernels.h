@@ -4,5 +4,7 @@
 #include "heddle/heddle.h"
 #include "heddle/kernels/attention.h"
 #include "heddle/kernels/gemm.h"
+#include "heddle/kernels/grouped_gemm.h"
+#include "heddle/kernels/int4_gemm.h"
 #include "heddle/kernels/operation.h"
 #include "heddle/kernels/rows.h"

@@ -10,3 +10,4 @@
 #include "heddle/op/plugin.h"
 #include "heddle/op/registry.h"
 #include "heddle/op/signature.h"
+#include "heddle/op/tune.h"

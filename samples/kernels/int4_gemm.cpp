@@ -19,7 +19,7 @@ hd::Kernel int4_gemm(const hd::Target& target, hd::DType type, const Int4GemmCon
     auto c = sig.output("c", type, {m, n});
 
     const hd::OperandTransform dequantize{
-        .apply = [&](const hd::Fragment& weights,
+        .apply = [&](const hd::Fragment& weights, int64_t,
                      const std::vector<hd::Fragment>& loaded) { return weights.to(type) * loaded[0]; },
         .load =
             [&](const hd::MainloopStep& step) {

@@ -12,6 +12,12 @@ namespace {
 
 constexpr double kLog2E = std::numbers::log2e;
 
+/// `factor` times the argument of GELU's tanh.
+Value tanh_argument(const Operand& x, double factor) {
+  const double slope = factor * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * fma(x * x, slope * 0.044715, slope);
+}
+
 }  // namespace
 
 Epilogue::Epilogue(const EpilogueOptions& options, SourceLine at) {
@@ -36,6 +42,21 @@ void Epilogue::store(const Fragment& from, const View& to, SourceLine at) {
 Fragment activation::silu(const Fragment& x, SourceLine at) {
   const CallSite site(at);
   return map(x, [](const Operand& each) { return each * approx::reciprocal(1 + approx::exp2(each * -kLog2E)); });
+}
+
+Fragment activation::gelu_tanh(const Fragment& x, SourceLine at) {
+  const CallSite site(at);
+  return map(x, [](const Operand& each) {
+    return each * approx::reciprocal(1 + approx::exp2(tanh_argument(each, -2 * kLog2E)));
+  });
+}
+
+Fragment activation::fast_gelu_tanh(const Fragment& x, SourceLine at) {
+  const CallSite site(at);
+  return map(x, [](const Operand& each) {
+    const Value half = each * 0.5;
+    return fma(approx::tanh(tanh_argument(each, 1)), half, half);
+  });
 }
 
 Fragment activation::gelu(const Fragment& x, SourceLine at) {

@@ -72,6 +72,12 @@ Value permute_bytes(const Operand& low, const Operand& high, const Operand& sele
   return instruction("permute_bytes", {}, {low.as(u32, what), high.as(u32, what), selector.value().to(u32)})[0];
 }
 
+Value bitwise(const Operand& a, const Operand& b, const Operand& c, int table) {
+  const CallSite site(a.at());
+  const char* what = "an operand of bitwise";
+  return instruction("bitwise", {table}, {a.as(u32, what), b.as(u32, what), c.as(u32, what)})[0];
+}
+
 // sm_80 has no other arithmetic on bf16 than fma, which is as fast as the rest anywhere.
 Value pairs::add(DType type, const Operand& a, const Operand& b) { return fma(type, a, both(type, 1), b); }
 Value pairs::subtract(DType type, const Operand& a, const Operand& b) { return fma(type, b, both(type, -1), a); }

@@ -13,14 +13,11 @@
 #include "src/codegen/assembler.h"
 #include "src/jit/cached.h"
 #include "src/jit/parallel.h"
+#include "src/jit/timing.h"
 
 namespace heddle::detail {
 
 namespace {
-
-constexpr int kRounds = 7;
-/// Each timed graph repeats its kernel for about this long, so that the cost of starting it does not count.
-constexpr double kGraphMilliseconds = 1, kMostRepeats = 100;
 
 std::string size_class(int64_t value) {
   return value <= 0 ? format("{}", value) : format("{}", std::bit_ceil(static_cast<uint64_t>(value)));
@@ -196,19 +193,15 @@ class Tuner {
     plans.reserve(left.size());
     for (const size_t index : left) plans.push_back(&kernels_[index]->plan());
     const SavedInputs inputs(device_, arguments_, plans);
+    size_t best = 0;
     try {
-      if (!options_.measure) race(left);
-      for (size_t next = 0; options_.measure && next < left.size(); ++next) {
-        if (next > 0) inputs.restore();
-        trials_[left[next]].microseconds = options_.measure(left[next], *loaded_[left[next]]);
-      }
+      best = options_.measure ? measure(left, inputs) : race(left);
     } catch (...) {
       inputs.restore_after_failure();
       throw;
     }
     inputs.restore();
 
-    const size_t best = std::ranges::min(left, {}, [&](size_t index) { return trials_[index].microseconds; });
     for (size_t index = 0; index < trials_.size(); ++index) {
       const Trial& trial = trials_[index];
       say(trial.skipped.empty()
@@ -236,41 +229,27 @@ class Tuner {
     });
   }
 
-  /// A GPU's clock drifts under load, so the configs take turns, in alternating order, and the median counts.
-  void race(const std::vector<size_t>& indices) {
-    struct Runner {
-      size_t index;
-      Graph graph;
-      int repeats;
-      std::vector<double> times;
-    };
-    device_.synchronize();
-    const LaunchOptions launch{.stream = device_.create_stream(), .max_sms = options_.max_sms};
-    const auto milliseconds = [&](const std::function<void()>& work) {
-      const Event start = device_.record_event(launch.stream);
-      work();
-      return device_.milliseconds(start, device_.record_event(launch.stream));
-    };
-    std::vector<Runner> runners;
+  size_t measure(const std::vector<size_t>& indices, const SavedInputs& inputs) {
     for (const size_t index : indices) {
-      const auto once = [&] { loaded_[index]->launch(launch, arguments_); };
-      once();
-      const auto repeats = static_cast<int>(std::clamp(kGraphMilliseconds / milliseconds(once), 1.0, kMostRepeats));
-      const Graph graph = device_.capture(launch.stream, [&] {
-        for (int repeat = 0; repeat < repeats; ++repeat) once();
+      if (index != indices[0]) inputs.restore();
+      trials_[index].microseconds = options_.measure(index, *loaded_[index]);
+    }
+    return std::ranges::min(indices, {}, [&](size_t index) { return trials_[index].microseconds; });
+  }
+
+  size_t race(const std::vector<size_t>& indices) {
+    say(format("timing {} configs", indices.size()));
+    std::vector<jit::Contender> contenders;
+    contenders.reserve(indices.size());
+    for (const size_t index : indices) {
+      contenders.emplace_back([this, index](const Stream& stream, size_t) {
+        loaded_[index]->launch({.stream = stream, .max_sms = options_.max_sms}, arguments_);
       });
-      runners.push_back({index, graph, repeats});
     }
-    for (int round = 1; round <= kRounds; ++round) {
-      for (Runner& runner : runners)
-        runner.times.push_back(milliseconds([&] { device_.replay(launch.stream, runner.graph); }));
-      std::ranges::reverse(runners);
-      say(format("timed round {} of {}", round, kRounds));
-    }
-    for (Runner& runner : runners) {
-      std::ranges::sort(runner.times);
-      trials_[runner.index].microseconds = runner.times[kRounds / 2] * 1000 / runner.repeats;
-    }
+    const jit::Ranking ranking = jit::find_fastest(device_, contenders, 1);
+    for (size_t place = 0; place < indices.size(); ++place)
+      trials_[indices[place]].microseconds = ranking.seconds[place] * 1e6;
+    return indices[ranking.best];
   }
 
   void say(const std::string& line) const {

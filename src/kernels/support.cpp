@@ -67,19 +67,33 @@ void require_type(const std::string& operation, const std::string& what, DType t
   throw Error(message);
 }
 
+std::optional<TensorExpr> optional_input(OperationSignature& op, const std::string& name,
+                                         const std::optional<DType>& type, const std::vector<SizeExpr>& extents,
+                                         const std::string& hint) {
+  if (type) return op.input(name, *type, extents, {.hint = hint});
+  op.omit(name);
+  return std::nullopt;
+}
+
 Call only_call(const Operation& operation, const Target& target, const Tensors& tensors, const Keys& keys) {
   const Dispatcher dispatcher(operation, target, keys, tensors);
   return std::move(dispatcher.calls(dispatcher.arrange(tensors)).at(0));
 }
 
 Chooser rule_of_thumb(const std::function<std::string(const Shape&)>& rule,
-                      const std::function<double(const std::string&, const Shape&)>& work) {
+                      const std::function<double(const std::string&, const Shape&)>& work,
+                      const std::function<std::vector<std::string>(const Shape&)>& others) {
   const auto cost = [rule, work](const std::string& config, const Shape& sizes) {
     const std::string best = rule(sizes);
     const double extra = (work(config, sizes) + 1) / (work(best, sizes) + 1);
     return config == best ? 1 : 1.1 * std::max(1.0, extra);
   };
-  return {rule, cost};
+  const auto candidates = [others, work](const Shape& sizes) {
+    std::vector<std::string> configs = others(sizes);
+    std::erase_if(configs, [&](const std::string& config) { return !std::isfinite(work(config, sizes)); });
+    return configs;
+  };
+  return {rule, cost, candidates};
 }
 
 void parse_config(const std::string& text, const std::vector<ConfigPart>& parts, const std::string& what,

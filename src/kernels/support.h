@@ -20,13 +20,20 @@ SizeExpr has_aligned_rows(const TensorExpr& tensor, int inner);
 /// Throws unless a key's type is one of `allowed`.
 void require_type(const std::string& operation, const std::string& what, DType type, const std::vector<DType>& allowed);
 
+/// The input, if it has a type; otherwise it is declared as left out.
+std::optional<TensorExpr> optional_input(OperationSignature& op, const std::string& name,
+                                         const std::optional<DType>& type, const std::vector<SizeExpr>& extents,
+                                         const std::string& hint);
+
 /// The one launch of an operation on these tensors, whose addresses may be null.
 Call only_call(const Operation& operation, const Target& target, const Tensors& tensors, const Keys& keys);
 
 /// A chooser for a rule of thumb, which has no cost model. `work` is what a config computes for these sizes, padding
 /// included, or infinity if it cannot serve them. Any config but the rule's costs a tenth more, besides its extra work.
+/// Those of `others` that can serve are the candidates for tuning.
 Chooser rule_of_thumb(const std::function<std::string(const Shape& sizes)>& rule,
-                      const std::function<double(const std::string& config, const Shape& sizes)>& work);
+                      const std::function<double(const std::string& config, const Shape& sizes)>& work,
+                      const std::function<std::vector<std::string>(const Shape& sizes)>& others);
 
 /// A part of a config's text: a flag such as "ping_pong", a number such as "stages=3", or two such as "cluster=2x1".
 /// The part with no name is two bare numbers.

@@ -13,7 +13,8 @@ namespace {
 
 /// The grid is made as fine as stays within the first count. Its coarsest form may have up to the second.
 constexpr double kWantedCells = 2048, kMostCells = 1 << 17;
-constexpr int kFinestPiecesPerOctave = 64;
+/// For each octave. A cover that calls wait for is coarser, and bundles of its chooser then have the same configs.
+constexpr int kFinestPieces = 64, kPiecesForCalls = 16;
 /// Once no cell is slower than its best by more than this, further configs are not worth their size.
 constexpr double kGoodEnough = 1.01;
 /// The slowdown that stands for a cell which no config serves yet.
@@ -39,23 +40,102 @@ Shape corner(const ConfigGrid::Cell& cell, int64_t SizeRange::* end) {
 /// For each config and cell: its time over that of the cell's best config.
 using Slowdowns = std::vector<std::vector<double>>;
 
-std::vector<size_t> keep_best(const Slowdowns& slowdowns, int most_configs) {
-  std::vector<size_t> kept;
+/// For each cell, the least slowdown among some configs.
+std::vector<double> reached_by(const Slowdowns& slowdowns, const std::vector<size_t>& configs) {
   std::vector<double> reached(slowdowns[0].size(), kUnserved);
-  const auto worst = [&] { return std::ranges::max(reached); };
-  while (worst() >= kUnserved || (std::ssize(kept) < most_configs && worst() > kGoodEnough)) {
-    // The square makes one slow cell count for more than many that are nearly right.
-    const auto loss_with = [&](const std::vector<double>& config) {
-      double loss = 0;
-      for (size_t cell = 0; cell < reached.size(); ++cell)
-        loss += std::pow(std::min(reached[cell], config[cell]) - 1, 2);
-      return loss;
-    };
-    const auto next = std::ranges::min_element(slowdowns, {}, loss_with);
-    kept.push_back(next - slowdowns.begin());
-    for (size_t cell = 0; cell < reached.size(); ++cell) reached[cell] = std::min(reached[cell], (*next)[cell]);
+  for (const size_t config : configs)
+    std::ranges::transform(reached, slowdowns[config], reached.begin(),
+                           [](double a, double b) { return std::min(a, b); });
+  return reached;
+}
+
+size_t best_addition(const Slowdowns& slowdowns, const std::vector<size_t>& kept) {
+  const std::vector<double> reached = reached_by(slowdowns, kept);
+  std::vector<double> losses(slowdowns.size());
+  for (size_t config = 0; config < slowdowns.size(); ++config) {
+    for (size_t cell = 0; cell < reached.size(); ++cell) {
+      // The square makes one slow cell count for more than many that are nearly right.
+      const double excess = std::min(reached[cell], slowdowns[config][cell]) - 1;
+      losses[config] += excess * excess;
+    }
   }
-  return kept;
+  return std::ranges::min_element(losses) - losses.begin();
+}
+
+/// `kept` starts with those that must stay.
+void keep_best(const Slowdowns& slowdowns, int most_configs, std::vector<size_t>& kept) {
+  const auto fixed = std::ssize(kept);
+  const auto worst = [&] { return std::ranges::max(reached_by(slowdowns, kept)); };
+  while (worst() >= kUnserved || (std::ssize(kept) < most_configs && worst() > kGoodEnough))
+    kept.push_back(best_addition(slowdowns, kept));
+  // The first to be taken were compromises, which later ones have made poor use of a place. Each is chosen twice more.
+  for (auto turn = 2 * (std::ssize(kept) - fixed); turn > 0; --turn) {
+    kept.erase(kept.begin() + fixed);
+    kept.push_back(best_addition(slowdowns, kept));
+  }
+}
+
+ConfigGrid cut_into_cells(const std::vector<SizeRange>& sizes, int pieces_per_octave, SourceLine at) {
+  ConfigGrid grid;
+  double count = HUGE_VAL;
+  for (int pieces = pieces_per_octave; pieces > 0 && count > kWantedCells; pieces /= 2) {
+    grid.axes.clear();
+    count = 1;
+    for (const SizeRange& range : sizes)
+      count *= static_cast<double>(grid.axes.emplace_back(cut(range, pieces)).size());
+  }
+  if (count > kMostCells)
+    fail(at, "the sizes that pick a config here range too widely, over {}; narrow them", join(sizes));
+  grid.chosen.assign(static_cast<size_t>(count), -1);
+  return grid;
+}
+
+/// A cell that calls reach.
+struct Place {
+  size_t index;
+  Shape low, high;
+  /// Empty unless a config is pinned in it.
+  std::string pinned;
+};
+
+std::vector<Place> places_of(const ConfigGrid& grid, const Chooser& chooser, const CoverOptions& options) {
+  std::vector<Place> places;
+  for (size_t index = 0; index < grid.chosen.size(); ++index) {
+    const ConfigGrid::Cell cell = grid.cell(index);
+    if (options.is_reached && !options.is_reached(cell)) continue;
+    Place& place = places.emplace_back(Place{index, corner(cell, &SizeRange::low), corner(cell, &SizeRange::high)});
+    for (const auto& [sizes, config] : options.pinned) {
+      if (std::ranges::equal(cell, sizes, &SizeRange::contains) && can_serve(chooser, config, place.low) &&
+          can_serve(chooser, config, place.high))
+        place.pinned = config;
+    }
+  }
+  return places;
+}
+
+Slowdowns slowdowns_of(const std::vector<std::string>& configs, const std::vector<Place>& places,
+                       const Chooser& chooser, SourceLine at) {
+  Slowdowns slowdowns;
+  for (const std::string& config : configs) {
+    std::vector<double>& costs = slowdowns.emplace_back();
+    for (const Place& place : places) {
+      const double cost = chooser.cost(config, place.high);
+      const bool serves =
+          std::isfinite(cost) && (place.low == place.high || std::isfinite(chooser.cost(config, place.low)));
+      costs.push_back(serves ? cost : HUGE_VAL);
+    }
+  }
+  for (size_t cell = 0; cell < places.size(); ++cell) {
+    double least = HUGE_VAL;
+    for (const std::vector<double>& costs : slowdowns) least = std::min(least, costs[cell]);
+    if (!std::isfinite(least))
+      fail(at, "no config of this chooser serves all sizes from {} to {}", places[cell].low, places[cell].high);
+    for (std::vector<double>& costs : slowdowns) {
+      const double ratio = least > 0 ? costs[cell] / least : 1 + costs[cell] - least;
+      costs[cell] = std::isfinite(ratio) ? std::min(ratio, kUnserved / 2) : kUnserved;
+    }
+  }
+  return slowdowns;
 }
 
 }  // namespace
@@ -67,55 +147,42 @@ ConfigGrid::Cell ConfigGrid::cell(size_t index) const {
   return ranges;
 }
 
-ConfigGrid cover_with_configs(const std::vector<SizeRange>& sizes, const Chooser& chooser, int most_configs,
-                              const std::function<bool(const ConfigGrid::Cell&)>& is_reached, SourceLine at) {
-  ConfigGrid grid;
-  double count = HUGE_VAL;
-  for (int pieces = kFinestPiecesPerOctave; pieces > 0 && count > kWantedCells; pieces /= 2) {
-    grid.axes.clear();
-    count = 1;
-    for (const SizeRange& range : sizes)
-      count *= static_cast<double>(grid.axes.emplace_back(cut(range, pieces)).size());
-  }
-  if (count > kMostCells)
-    fail(at, "the sizes that pick a config here range too widely, over {}; narrow them", join(sizes));
-  grid.chosen.assign(static_cast<size_t>(count), -1);
-
-  std::vector<size_t> cells;
+ConfigGrid cover_with_configs(const std::vector<SizeRange>& sizes, const Chooser& chooser, const CoverOptions& options,
+                              SourceLine at) {
+  ConfigGrid grid = cut_into_cells(sizes, chooser.last_varies_up_to > 0 ? kPiecesForCalls : kFinestPieces, at);
+  const std::vector<Place> places = places_of(grid, chooser, options);
+  if (places.empty()) return grid;
   std::set<std::string> distinct;
-  for (size_t index = 0; index < grid.chosen.size(); ++index) {
-    if (!is_reached(grid.cell(index))) continue;
-    cells.push_back(index);
-    distinct.insert(chooser.best(corner(grid.cell(index), &SizeRange::high)));
-  }
-  if (cells.empty()) return grid;
+  for (const Place& place : places) distinct.insert(place.pinned.empty() ? chooser.best(place.high) : place.pinned);
   const std::vector<std::string> candidates(distinct.begin(), distinct.end());
+  const Slowdowns slowdowns = slowdowns_of(candidates, places, chooser, at);
 
-  Slowdowns slowdowns(candidates.size());
-  for (const size_t index : cells) {
-    const Shape low = corner(grid.cell(index), &SizeRange::low);
-    const Shape high = corner(grid.cell(index), &SizeRange::high);
-    std::vector<double> costs;
-    for (const std::string& config : candidates) {
-      const double cost = chooser.cost(config, high);
-      costs.push_back(std::isfinite(cost) && (low == high || std::isfinite(chooser.cost(config, low))) ? cost
-                                                                                                       : HUGE_VAL);
-    }
-    const double least = std::ranges::min(costs);
-    if (!std::isfinite(least)) fail(at, "no config of this chooser serves all sizes from {} to {}", low, high);
-    for (size_t config = 0; config < costs.size(); ++config) {
-      const double ratio = least > 0 ? costs[config] / least : 1 + costs[config] - least;
-      slowdowns[config].push_back(std::isfinite(ratio) ? std::min(ratio, kUnserved / 2) : kUnserved);
-    }
+  const auto number_of = [&](const std::string& config) -> size_t {
+    return std::ranges::find(candidates, config) - candidates.begin();
+  };
+  std::vector<size_t> kept;
+  for (const Place& place : places) {
+    if (!place.pinned.empty() && std::ranges::count(kept, number_of(place.pinned)) == 0)
+      kept.push_back(number_of(place.pinned));
   }
-
-  const std::vector<size_t> kept = keep_best(slowdowns, most_configs);
+  keep_best(slowdowns, options.most_configs, kept);
   for (const size_t config : kept) grid.configs.push_back(candidates[config]);
-  for (size_t cell = 0; cell < cells.size(); ++cell) {
-    const auto best = std::ranges::min_element(kept, {}, [&](size_t config) { return slowdowns[config][cell]; });
-    grid.chosen[cells[cell]] = static_cast<int>(best - kept.begin());
+  for (size_t cell = 0; cell < places.size(); ++cell) {
+    const std::string& pinned = places[cell].pinned;
+    const auto best = pinned.empty()
+                          ? std::ranges::min_element(kept, {}, [&](size_t config) { return slowdowns[config][cell]; })
+                          : std::ranges::find(kept, number_of(pinned));
+    grid.chosen[places[cell].index] = static_cast<int>(best - kept.begin());
   }
   return grid;
+}
+
+bool can_serve(const Chooser& chooser, const std::string& config, const Shape& sizes) {
+  try {
+    return std::isfinite(chooser.cost(config, sizes));
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 }  // namespace heddle::detail

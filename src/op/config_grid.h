@@ -4,6 +4,7 @@
 // cell's best config is a candidate, and those are kept that bring all cells nearest to their best.
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -23,7 +24,21 @@ struct ConfigGrid {
   Cell cell(size_t index) const;
 };
 
-ConfigGrid cover_with_configs(const std::vector<SizeRange>& sizes, const Chooser& chooser, int most_configs,
-                              const std::function<bool(const ConfigGrid::Cell&)>& is_reached, SourceLine at);
+/// By their sizes.
+using PinnedConfigs = std::map<Shape, std::string>;
+
+struct CoverOptions {
+  int most_configs = 1;
+  /// The cell of each of these takes it, if it can. They count among the most.
+  PinnedConfigs pinned;
+  /// By default, all are.
+  std::function<bool(const ConfigGrid::Cell&)> is_reached;
+};
+
+ConfigGrid cover_with_configs(const std::vector<SizeRange>& sizes, const Chooser& chooser, const CoverOptions& options,
+                              SourceLine at);
+
+/// For a config from a note, which an earlier version of the user's file may have left.
+bool can_serve(const Chooser& chooser, const std::string& config, const Shape& sizes);
 
 }  // namespace heddle::detail

@@ -28,16 +28,13 @@ bool is_cached(KernelSlot& slot, const Device* device) {
   }
 }
 
-/// The chooser's best, and then the noted configs that can serve these sizes, the cheapest first.
-std::vector<std::string> ranked_configs(const Chooser& chooser, const Shape& sizes, const std::string& site) {
-  std::vector<std::string> ranked{chooser.best(sizes)};
+/// The usual config, and then the noted configs that can serve these sizes, the cheapest first.
+std::vector<std::string> ranked_configs(const Chooser& chooser, const Shape& sizes, const std::string& usual,
+                                        const std::string& site) {
+  std::vector<std::string> ranked{usual};
   std::multimap<double, std::string> by_cost;
   for (const std::string& config : jit::notes(site)) {
-    try {
-      if (const double cost = chooser.cost(config, sizes); std::isfinite(cost)) by_cost.emplace(cost, config);
-    } catch (const std::exception&) {
-      continue;  // An earlier version of the user's file may have noted it.
-    }
+    if (can_serve(chooser, config, sizes)) by_cost.emplace(chooser.cost(config, sizes), config);
   }
   for (const auto& [cost, config] : by_cost) ranked.push_back(config);
   return ranked;
@@ -70,35 +67,46 @@ std::string config_site(const Source& source, const Target& target, const Guard&
 }
 
 void Form::Tree::insert(const Path& path, std::shared_ptr<const Leaf> leaf) {
-  if (decisions.size() > kMostDecisions) *this = {.freeze = freeze};
+  if (decisions.size() > kMostDecisions) *this = {.era = era};
   size_t at = 0;
-  // Adds `made` where the path leaves the tree, and follows or adds the branch for `value`.
-  const auto descend = [&](Decision made, int64_t value) {
+  // Adds `made` where the path leaves the tree, and follows the branch for `value` or adds one for `alike`.
+  const auto descend = [&](Decision made, int64_t value, SizeRange alike) {
     if (at == decisions.size()) decisions.push_back(std::move(made));
     std::vector<Decision::Branch>& branches = decisions[at].branches;
     auto branch = std::ranges::lower_bound(branches, value, {}, [](const auto& each) { return each.values.high; });
-    if (branch == branches.end() || !branch->values.contains(value))
-      branch = branches.insert(branch, {{value, value}, static_cast<int32_t>(decisions.size())});
+    if (branch == branches.end() || !branch->values.contains(value)) {
+      if (branch != branches.begin()) alike.low = std::max(alike.low, branch[-1].values.high + 1);
+      if (branch != branches.end()) alike.high = std::min(alike.high, branch->values.low - 1);
+      branch = branches.insert(branch, {alike, static_cast<int32_t>(decisions.size())});
+    }
     at = branch->next;
   };
   for (size_t index = 0; index < path.guards.size(); ++index) {
     const Guard& guard = path.guards[index];
-    descend(path.decision(index), guard.values[0]);
-    for (size_t next = 1; next < guard.tested.size(); ++next)
-      descend({.tested = guard.tested[next]}, guard.values[next]);
+    for (size_t next = 0; next < guard.tested.size(); ++next) {
+      const SizeRange own{guard.values[next], guard.values[next]};
+      descend(next == 0 ? path.decision(index) : Decision{.tested = guard.tested[next]}, own.low,
+              next + 1 == guard.tested.size() ? guard.last_sizes.value_or(own) : own);
+    }
   }
   if (at < decisions.size()) return;  // Another thread got here first.
   decisions.push_back({.variant = static_cast<int32_t>(leaves.size())});
   leaves.push_back(std::move(leaf));
 }
 
+Path Form::follow(OperationCall& call) {
+  return trace(*source, target, declared, call, {.pick = std::bind_front(&Choices::pick, &choices)});
+}
+
 Path Form::trace_within_cache(OperationCall& call, const Device* device) {
   /// By the position of its guard: a choice's configs that are yet to fail.
   std::map<size_t, std::vector<std::string>> untried;
-  const Steering steering{.pick = [&](const Path& path, const Chooser& chooser) {
-    const Guard& choice = path.guards.back();
+  const Steering steering{.pick = [&](Path& path, const Chooser& chooser) {
+    Guard& choice = path.guards.back();
+    const std::string usual = choices.pick(path, chooser);
     const auto [entry, is_new] = untried.try_emplace(path.guards.size() - 1);
-    if (is_new) entry->second = ranked_configs(chooser, choice.values, config_site(*source, target, choice));
+    if (is_new) entry->second = ranked_configs(chooser, choice.values, usual, config_site(*source, target, choice));
+    if (entry->second.front() != usual) choice.last_sizes.reset();
     return entry->second.front();
   }};
   while (true) {
@@ -110,22 +118,23 @@ Path Form::trace_within_cache(OperationCall& call, const Device* device) {
     std::erase_if(untried, [&](const auto& entry) {
       return static_cast<ptrdiff_t>(path.guards[entry.first].launch_count) > missing - path.kernels.begin();
     });
-    if (untried.empty() || untried.rbegin()->second.size() == 1) return trace(*source, target, declared, call);
+    if (untried.empty() || untried.rbegin()->second.size() == 1) return follow(call);
     untried.rbegin()->second.erase(untried.rbegin()->second.begin());
   }
 }
 
 std::shared_ptr<const Leaf> Form::select(OperationCall& call, const Device* device) {
   const uint64_t freeze = jit::current_freeze();
+  const std::pair era(freeze, tuning_count());
   Tree& tree = trees_[freeze == 0 ? 0 : (!device ? 1 : (device->is_simulated() ? 3 : 2))];
   {
     const std::shared_lock lock(mutex_);
-    if (const int32_t chosen = tree.freeze == freeze ? call.choose(tree.decisions) : -1; chosen >= 0) {
+    if (const int32_t chosen = tree.era == era ? call.choose(tree.decisions) : -1; chosen >= 0) {
       call.evaluate(tree.leaves[chosen]->variant.nodes);
       return tree.leaves[chosen];
     }
   }
-  const Path path = freeze == 0 ? trace(*source, target, declared, call) : trace_within_cache(call, device);
+  const Path path = freeze == 0 ? follow(call) : trace_within_cache(call, device);
   for (const Guard& guard : path.guards) {
     if (guard.kind == Guard::Kind::choice && freeze == 0)
       jit::add_note(config_site(*source, target, guard), guard.text);
@@ -134,7 +143,7 @@ std::shared_ptr<const Leaf> Form::select(OperationCall& call, const Device* devi
   leaf->variant = path.variant;
   leaf->kernels = path.kernels;
   const std::scoped_lock lock(mutex_);
-  if (tree.freeze != freeze) tree = {.freeze = freeze};
+  if (tree.era != era) tree = {.era = era};
   tree.insert(path, leaf);
   return leaf;
 }
@@ -169,8 +178,10 @@ std::shared_ptr<Form> Definition::form(const std::optional<Target>& target, cons
   std::string request;
   request.reserve(128);
   if (target) {
-    const std::array numbers{static_cast<int>(target->arch), target->shared_bytes, target->sm_count};
+    const std::array numbers{static_cast<int>(target->arch), target->shared_bytes, target->sm_count,
+                             target->memory_gb_per_second};
     request.append(reinterpret_cast<const char*>(numbers.data()), sizeof numbers);
+    request.append(reinterpret_cast<const char*>(target->resident_clusters.data()), sizeof target->resident_clusters);
   }
   for (const auto& [name, value] : given.values) request.append(name).append(1, '\0').append(value).append(1, '\0');
   for (const auto& [name, tensor] : inputs)

@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "heddle/op/dispatcher.h"
-#include "src/op/tracer.h"
+#include "src/op/choices.h"
 
 namespace heddle::detail {
 
@@ -30,24 +30,30 @@ std::string config_site(const Source& source, const Target& target, const Guard&
 class Form {
  public:
   Form(std::shared_ptr<Source> source, const Target& target, Declaration declared)
-      : source(std::move(source)), target(target), declared(std::move(declared)) {}
+      : source(std::move(source)),
+        target(target),
+        declared(std::move(declared)),
+        choices(this->declared.plan, target) {}
 
   static Form& of(const Dispatcher& dispatcher) { return *dispatcher.form_; }
 
   /// The call's variant, with its nodes evaluated. While the cache is frozen, it prefers one whose kernels are there:
   /// for `device`, or with none, as artifacts.
   std::shared_ptr<const Leaf> select(OperationCall& call, const Device* device);
+  /// The call's way through the definition, whatever is in the cache.
+  Path follow(OperationCall& call);
 
   const std::shared_ptr<Source> source;
   const Target target;
   const Declaration declared;
+  Choices choices;
 
  private:
   struct Tree {
     Decisions decisions;
     std::vector<std::shared_ptr<const Leaf>> leaves;
-    /// That of the freeze which it was grown under.
-    uint64_t freeze = 0;
+    /// The freeze, and the count of tunings, that it was grown under.
+    std::pair<uint64_t, uint64_t> era;
 
     void insert(const Path& path, std::shared_ptr<const Leaf> leaf);
   };

@@ -137,7 +137,7 @@ std::vector<Call> Dispatcher::calls(std::span<const Argument> arguments, const A
     next.record = [form = form_, whole = Call{.arguments = owned(arguments)}, index = launch.kernel] {
       const std::vector<Argument> list = whole.launch_arguments();
       OperationCall again(form->declared.plan, list, form->target.sm_count);
-      return trace(*form->source, form->target, form->declared, again).kernels.at(index)->kernel();
+      return form->follow(again).kernels.at(index)->kernel();
     };
   }
   return made;

@@ -151,7 +151,16 @@ class Explorer {
     const auto is_reached = [&](const ConfigGrid::Cell& cell) {
       return !find(path, constraints_of(choice, cell), box, kCellEffort).is_empty;
     };
-    return cover_with_configs(sizes, chooser, most_configs_, is_reached, choice.at);
+    CoverOptions options{.most_configs = most_configs_, .is_reached = is_reached};
+    for (const auto& [tuned_sizes, config] : form_.choices.tuned(path, chooser)) {
+      // The card that was tuned on may have other SMs than the target's usual ones.
+      Shape place = tuned_sizes;
+      for (size_t axis = 0; axis < std::min(place.size(), sizes.size()); ++axis) {
+        if (path.nodes[choice.tested[axis]].op == Plan::Op::sm_count) place[axis] = sizes[axis].low;
+      }
+      options.pinned[place] = config;
+    }
+    return cover_with_configs(sizes, chooser, options, choice.at);
   }
 
   int32_t add_choice(const Path& path, const ConfigGrid& grid) {

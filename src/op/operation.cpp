@@ -29,6 +29,7 @@ std::vector<Call> calls_for(const Operation& operation, Keys keys, const Tensors
     for (const auto& [name, value] : Form::of(bare).declared.implied.values) keys.values.erase(name);
     for (const Plan::Dim& dim : bare.plan().signature.dims) keys.values.erase(dim.name);
   }
+  for (const auto& [name, value] : operation.options().single_launch.values) keys.values[name] = value;
   const Dispatcher dispatcher(operation, target, keys, tensors);
   return dispatcher.calls(dispatcher.arrange(tensors));
 }

@@ -100,6 +100,17 @@ std::string OperationSignature::choose(const std::vector<SizeExpr>& sizes, const
   return tracer_.choose(sizes, chooser, at);
 }
 
+Chooser one_of(const std::vector<std::string>& configs, SourceLine at) {
+  if (configs.empty()) detail::fail(at, "a chooser needs at least one config");
+  return {.best = [configs](const Shape&) { return configs[0]; },
+          .cost =
+              [configs](const std::string& config, const Shape&) {
+                if (config == configs[0]) return 1.0;
+                return std::ranges::count(configs, config) > 0 ? 1.1 : HUGE_VAL;
+              },
+          .candidates = [configs](const Shape&) { return configs; }};
+}
+
 void OperationSignature::launch(const KernelRecipe& kernel, const std::vector<LaunchOperand>& arguments,
                                 SourceLine at) {
   tracer_.launch(kernel, arguments, at);

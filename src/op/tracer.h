@@ -54,6 +54,8 @@ struct Guard {
   /// A choice's config, or a requirement's message.
   std::string text;
   Plan::Ref shown = Plan::kNone;
+  /// The values of the last tested expression that go the same way, if that is known of more than its own.
+  std::optional<SizeRange> last_sizes;
 };
 
 /// One call's way through a definition.
@@ -70,7 +72,7 @@ struct Path {
 
 struct Steering {
   /// Gives the config of the choice that is the last guard of `path`. By default, the chooser's best.
-  std::function<std::string(const Path& path, const Chooser& chooser)> pick;
+  std::function<std::string(Path& path, const Chooser& chooser)> pick;
   /// The run ends once it has met the guard at this position, even a requirement that fails.
   size_t last_guard = SIZE_MAX;
 };

@@ -30,6 +30,7 @@ class OperationForm final : public Form {
   }
 
   void launch(const LaunchOptions& options, std::span<const Argument> arguments) const override {
+    if (gpu_ && tuning_scopes > 0) tune(dispatcher_, *gpu_, arguments);
     if (gpu_) return dispatcher_.launch(*gpu_, options, arguments);
     const Device simulated = Simulator({.target = dispatcher_.target()}).device();
     dispatcher_.launch(simulated, options, arguments);

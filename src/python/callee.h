@@ -2,6 +2,7 @@
 
 // What a Python function launches: an operation that compiles as it goes, or a bundle.
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -44,6 +45,9 @@ class Callee {
   /// Nothing for a bundle.
   std::optional<Operation> operation;
 };
+
+/// While it is positive, each call of an operation on a GPU is tuned first, unless its sizes have been.
+inline std::atomic<int> tuning_scopes = 0;
 
 std::unique_ptr<Callee> operation_callee(const Operation& operation);
 std::unique_ptr<Callee> bundle_callee(const Bundle& bundle);

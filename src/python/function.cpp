@@ -233,7 +233,16 @@ nb::object Function::launch(const nb::tuple& positional, const nb::dict& named, 
       pytorch::note_write(objects[found->sources[index]].object);
   }
   for (size_t index = 0; !out.is_none() && index < outputs.size(); ++index) pytorch::note_write(outputs[index]);
-  const LaunchOptions options{.stream = reader.ready_stream()};
+  // PyTorch's allocator orders its memory on the current stream, and adds no nodes to a graph, as the driver's would.
+  std::vector<nb::object> scratch;
+  const std::function<void*(int64_t)> from_pytorch = [like = first_tensor, &scratch](int64_t bytes) {
+    const nb::gil_scoped_acquire locked;
+    return TensorReader(nb::none())
+        .read(scratch.emplace_back(allocate(like, Tensor(nullptr, u8, {bytes}))), kOut, true)
+        .data;
+  };
+  const bool has_allocator = stream.is_none() && first_tensor && pytorch::is_tensor(first_tensor);
+  const LaunchOptions options{.stream = reader.ready_stream(), .allocate = has_allocator ? &from_pytorch : nullptr};
   {
     const nb::gil_scoped_release unlocked;
     found->form->launch(options, arguments);

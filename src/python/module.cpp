@@ -132,6 +132,7 @@ void define(nb::module_& module) {
   module.def("key_text", key_text);
   module.def("attach_pytorch", pytorch::attach);
   module.def("freeze_cache", freeze_cache);
+  module.def("add_tuning_scopes", [](int count) { tuning_scopes += count; });
   module.def("version", version);
 }
 

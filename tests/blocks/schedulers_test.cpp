@@ -31,10 +31,11 @@ TEST_CASE("a grouped scheduler covers each group's rows once, with that group as
   const Kernel recorded = kernel([&](Signature& sig) {
     const GroupedScheduler tiles(sig.input("sizes", i32, {6}), {64, 16}, {16, 8});
     const View marks = sig.in_out("owners", i32, {64, 2});
-    block(16);
+    block(32);
     tiles.for_each([&](const Tile& tile, const Value& end) {
       const Value row = tile.rows.start + thread_index();
-      if_(row < end, [&] { marks.atomic(Combine::add, {row, tile.cols.start / 8}, tile.layer + 1); });
+      if_((row < end) & (thread_index() < 16),
+          [&] { marks.atomic(Combine::add, {row, tile.cols.start / 8}, tile.layer + 1); });
     });
   });
   launch(recorded, {device().upload(i32, {6}, sizes), owners}, {.max_sms = 1});

@@ -40,6 +40,7 @@ int list_command(const Request& request);
 int run_command(const Request& request);
 int compile_command(const Request& request);
 int bench_command(const Request& request);
+int tune_command(const Request& request);
 int bundle_command(const Request& request);
 int cache_command(bool clear);
 int doctor_command();

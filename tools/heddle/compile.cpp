@@ -8,8 +8,6 @@ namespace heddle::tool {
 int compile_command(const Request& request) {
   Readiness ready;
   const Target target = request.archs.empty() ? Target() : parse_target(request.archs[0]);
-  const Problem problem(find_subject(request, ready), target);
-  const std::string& name = problem.operation.name;
   const std::map<std::string, Stage> stages{{"ir", Stage::ir},
                                             {"llvm", Stage::llvm},
                                             {"ptx", Stage::ptx},
@@ -20,6 +18,10 @@ int compile_command(const Request& request) {
   if (emits && request.output.empty() && stage >= Stage::cubin)
     detail::fail("--emit {} writes bytes; name a file with -o", request.emit);
 
+  Subject subject = find_subject(request, ready);
+  if (emits && stage >= Stage::cubin) subject.keys.values.merge(Keys(subject.operation.options().single_launch).values);
+  const Problem problem(subject, target);
+  const std::string& name = problem.operation.name;
   const std::vector<Call> calls = problem.calls();
   if (stage >= Stage::cubin && emits && calls.size() > 1)
     detail::fail("with these keys, {} takes {} kernels, and this file holds one; use heddle bundle", name,

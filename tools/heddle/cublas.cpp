@@ -80,6 +80,7 @@ std::optional<PlainGemm> as_plain_gemm(const Problem& problem) {
   }
   if (matrices.size() != 3 || problem.keys.text("activation", "none") != "none") return std::nullopt;
   const TensorSpec& a = matrices["a"];
+  if (a.type != matrices["b"].type || (a.type != bf16 && a.type != f16 && a.type != e4m3)) return std::nullopt;
   return PlainGemm{a.shape[0], matrices["b"].shape[0], a.shape[1],
                    a.type,     matrices["c"].type,     problem.keys.flag("fast_accumulation", false)};
 }

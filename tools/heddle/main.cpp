@@ -70,6 +70,10 @@ int dispatch(int count, char** words) {
   CLI::App* bench = kernel_command(app, "bench", "Time kernels against their peers", request, false);
   bench->add_option("--device", request.device, "cuda or cuda:N; sim times the simulator itself");
   bench->add_option("--arch", request.archs, run_as)->expected(1)->allow_extra_args(false);
+  CLI::App* tune =
+      kernel_command(app, "tune", "Time an operation's configs on this GPU, and keep the fastest", request);
+  tune->add_option("--device", request.device, "cuda or cuda:N");
+  tune->add_option("--arch", request.archs, run_as)->expected(1)->allow_extra_args(false);
   CLI::App* bundle =
       kernel_command(app, "bundle", "Put an operation in one file, for sizes such as m=1..8192", request);
   bundle->add_option("--arch", request.archs, compile_for + "; give it once for each")
@@ -105,6 +109,7 @@ int dispatch(int count, char** words) {
   if (*run) return run_command(request);
   if (*compile) return compile_command(request);
   if (*bench) return bench_command(request);
+  if (*tune) return tune_command(request);
   if (*bundle) return bundle_command(request);
   if (*layout) return layout_command(request);
   return *cache ? cache_command(action == "clear") : doctor_command();

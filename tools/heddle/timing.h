@@ -7,9 +7,7 @@ namespace heddle::tool {
 /// An operation's kernels, compiled, with scratch of their own, so that a run allocates nothing.
 Runner make_runner(const Problem& problem, const Device& device, const Tensors& tensors);
 
-/// The seconds of one run of each contender. A GPU's clock sags under load, so times mean something only beside
-/// each other: each contender is captured in a graph, and has the card alone for 0.6 s, twice, on the same data.
-/// Runs rotate through `sets`, which should be too large together for L2.
+/// `jit::race`, on sets of tensors that should be too large together for L2.
 std::vector<double> race(const Device& device, const std::vector<Runner>& contenders,
                          const std::vector<Resident>& sets);
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 import torch
 import triton
 import triton.language as tl
-from cases import Case, attention_case, gemm_case
+from cases import Case, attention_case
+from gemm_cases import gemm_case
 from torch.nn.attention import SDPBackend
 
 BAND = tl.constexpr(8)

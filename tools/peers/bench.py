@@ -8,6 +8,8 @@ from pathlib import Path
 
 import ampere
 import cases
+import gemm_cases
+import quantized_cases
 import sample_cases
 import torch
 from cases import Case
@@ -16,7 +18,8 @@ from timing import race
 
 #: Below this, errors are those of f32 itself, and their ratio means nothing.
 NEGLIGIBLE_ERROR = 5e-7
-GROUPS = cases.GROUPS | sample_cases.GROUPS
+SAME_FUNCTION = 0.1
+GROUPS = gemm_cases.GROUPS | quantized_cases.GROUPS | cases.GROUPS | sample_cases.GROUPS
 
 
 def measure(case: Case) -> list[Result]:
@@ -27,6 +30,8 @@ def measure(case: Case) -> list[Result]:
         sys.exit(
             f"{case.group}, {case.name}: our error is {errors[0]:.2e}, over twice the peer's {min(errors[1:]):.2e}"
         )
+    if not max(errors[1:]) < SAME_FUNCTION:
+        sys.exit(f"{case.group}, {case.name}: a peer's error is {max(errors[1:]):.2e}, so it computes something else")
     rates = [case.work / seconds for seconds in race(contenders)]
     return [
         Result(case.group, case.name, peer, case.unit, rates[0], rate, errors[0], error)
@@ -57,7 +62,7 @@ def main() -> None:
             for r in measure(case):
                 results.append(r)
                 print(
-                    f"| {r.group} | {r.case} | {r.rate:.0f} {r.unit} | {r.peer} | {r.peer_rate:.0f} | {r.ratio:.3f}"
+                    f"| {r.group} | {r.case} | {r.rate:.4g} {r.unit} | {r.peer} | {r.peer_rate:.4g} | {r.ratio:.3f}"
                     f" | {r.error:.1e} | {r.peer_error:.1e} |",
                     flush=True,
                 )

@@ -1,14 +1,15 @@
-"""What the library is raced on. Every case's tensors are larger together than L2."""
+"""What a race consists of, and the races of attention and the row kernels. No case's tensors stay in L2."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from importlib.util import find_spec
+from itertools import cycle
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from triton_gemm import triton_gemm
 
 import heddle
 
@@ -29,6 +30,25 @@ class Case:
 
 def random_bf16(*shape: int) -> Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def is_installed(module: str, package: str, group: str) -> bool:
+    """Says so if not."""
+    if not find_spec(module):
+        print(f"{group} is left out: its peer, {package}, is not installed", file=sys.stderr)
+    return find_spec(module) is not None
+
+
+def rotating(*tensors: Tensor) -> Callable[[Callable[..., Tensor]], Callable[[], Tensor]]:
+    """Makes contenders of functions of these tensors. Each call takes the next of enough copies to outlast L2."""
+    count = min(64, -(-(192 << 20) // sum(tensor.nbytes for tensor in tensors)))
+    copies = [tensors, *(tuple(tensor.clone() for tensor in tensors) for _ in range(count - 1))]
+
+    def contender(function: Callable[..., Tensor]) -> Callable[[], Tensor]:
+        turns = cycle(copies)
+        return lambda: function(*next(turns))
+
+    return contender
 
 
 def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -68,26 +88,6 @@ def attention() -> Iterator[Case]:
             yield attention_case(seq, dim, causal, "cuDNN", SDPBackend.CUDNN_ATTENTION)
 
 
-def swiglu() -> Iterator[Case]:
-    m, n, k = 4096, 28672, 4096
-    a, b = random_bf16(m, k), random_bf16(n, k) / k**0.5
-
-    def gate(product: Tensor) -> Tensor:
-        return functional.silu(product[:, : n // 2]) * product[:, n // 2 :]
-
-    fused = compiled(gate)
-    yield Case(
-        "swiglu",
-        f"{m} x {n} x {k}",
-        2 * m * n * k / 1e12,
-        "TFLOP/s",
-        lambda: heddle.gemm(a, b, activation="swiglu"),
-        {"cuBLAS + torch.compile": lambda: fused(a @ b.T)},
-        lambda c: c[::61],
-        gate(a[::61].double() @ b.double().T),
-    )
-
-
 def _rows(name: str, cols: int) -> Case:
     x, w = random_bf16(2**28 // cols, cols), random_bf16(cols)
     labels = torch.randint(cols, (len(x),), device="cuda")
@@ -119,66 +119,4 @@ def rows() -> Iterator[Case]:
             yield _rows(name, cols)
 
 
-def gemm_case(m: int, n: int, k: int, peers: dict[str, Callable[[Tensor, Tensor], Tensor]]) -> Case:
-    a, b = random_bf16(m, k), random_bf16(n, k)
-    return Case(
-        "gemm",
-        f"{m} x {n} x {k}",
-        2 * m * n * k / 1e12,
-        "TFLOP/s",
-        lambda: heddle.gemm(a, b),
-        {name: partial(peer, a, b) for name, peer in peers.items()},
-        lambda c: c[::61],
-        a[::61].double() @ b.double().T,
-    )
-
-
-def gemm() -> Iterator[Case]:
-    for sizes in ((4096, 4096, 4096), (8192, 8192, 8192), (8192, 8192, 512)):
-        yield gemm_case(*sizes, {"cuBLAS": lambda a, b: a @ b.T, "Triton": triton_gemm})
-
-
-def _linear(leading: tuple[int, ...], n: int, k: int, has_bias: bool) -> Case:
-    x, weight = random_bf16(*leading, k), random_bf16(n, k)
-    bias = random_bf16(n) if has_bias else None
-    return Case(
-        "linear",
-        f"{list(leading)} x {n} x {k}" + (", bias" if has_bias else ""),
-        2 * x.numel() * n / 1e12,
-        "TFLOP/s",
-        lambda: heddle.gemm(x, weight, bias=bias),
-        {"F.linear": lambda: functional.linear(x, weight, bias)},
-        lambda y: y[::61],
-        functional.linear(x[::61].double(), weight.double(), None if bias is None else bias.double()),
-    )
-
-
-def _linear_backward(m: int, n: int, k: int) -> Case:
-    x, weight, dy = random_bf16(m, k), random_bf16(n, k), random_bf16(m, n)
-    return Case(
-        "linear",
-        f"{m} x {n} x {k}, backward",
-        4 * m * n * k / 1e12,
-        "TFLOP/s",
-        lambda: heddle.gemm_backward(x, weight, dy)[1],
-        {"cuBLAS": lambda: (dy @ weight, dy.T @ x)[1]},
-        lambda dweight: dweight[::61],
-        dy.T[::61].double() @ x.double(),
-    )
-
-
-def linear() -> Iterator[Case]:
-    """A linear layer: with leading dimensions that fold, with a bias, and its gradients."""
-    yield _linear((256, 1), 14336, 4096, False)
-    yield _linear((8, 512), 4096, 4096, True)
-    yield _linear((8192,), 3072, 768, True)
-    yield _linear_backward(8192, 4096, 4096)
-
-
-GROUPS: dict[str, Callable[[], Iterator[Case]]] = {
-    "gemm": gemm,
-    "linear": linear,
-    "swiglu": swiglu,
-    "attention": attention,
-    "rows": rows,
-}
+GROUPS: dict[str, Callable[[], Iterator[Case]]] = {"attention": attention, "rows": rows}

@@ -4,12 +4,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-from cases import Case, compiled, random_bf16
+from cases import Case, compiled, is_installed, random_bf16
 from torch import Tensor
 from torch.nn import functional
 
@@ -38,8 +37,7 @@ def _exact_delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) 
 
 
 def gated_delta_rule() -> Iterator[Case]:
-    if not find_spec("fla"):
-        print("gated_delta_rule is left out: its peer, fla-core, is not installed", file=sys.stderr)
+    if not is_installed("fla", "fla-core", "gated_delta_rule"):
         return
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 

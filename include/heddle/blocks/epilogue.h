@@ -42,6 +42,10 @@ namespace activation {
 Fragment silu(const Fragment& x, SourceLine at = {});
 /// The exact form: x times the normal distribution function.
 Fragment gelu(const Fragment& x, SourceLine at = {});
+/// The form with tanh, as GPT-2 has it.
+Fragment gelu_tanh(const Fragment& x, SourceLine at = {});
+/// The same by `approx::tanh`, in half the time. Its error is up to 2^-12 of x.
+Fragment fast_gelu_tanh(const Fragment& x, SourceLine at = {});
 
 }  // namespace activation
 }  // namespace heddle

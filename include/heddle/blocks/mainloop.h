@@ -37,10 +37,25 @@ struct MainloopStep {
 
 /// Takes `a` through registers on its way to the MMAs, to dequantise it for example.
 struct OperandTransform {
-  /// Gets a step of `a` as it is stored, and what `load` gave for that step. Returns it in the type of `b`.
-  std::function<Fragment(const Fragment& a, const std::vector<Fragment>& loaded)> apply;
+  /// Gets a slice of a step of `a` as it is stored, which starts `offset` positions into the step, and what `load` gave
+  /// for that step. Returns it in the type of `b`, in the layout that the MMAs take for that type.
+  std::function<Fragment(const Fragment& a, int64_t offset, const std::vector<Fragment>& loaded)> apply;
   /// Optional: loads scales and the like. To hide its latency it runs a step ahead, and so for one step past the last.
+  /// That fails if it computes with what it loads, as a fragment of elements under 32 bits does to pack them.
   std::function<std::vector<Fragment>(const MainloopStep&)> load;
+  /// `a` comes in the operand layout of its own type, not of `b`'s: each thread gets whole words of a row, which suits
+  /// weights that were shuffled ahead of time.
+  bool takes_words = false;
+};
+
+/// The f32 factors of each step's product, as block-scaled fp8 has them. They may have any strides, and a first
+/// dimension more, which a tile's layer picks from.
+struct BlockScales {
+  /// The rows of `b` that share a scale.
+  static constexpr int kRows = 128;
+  /// [m, steps] and [ceil(n / 128), steps]; and the same for `MainloopOptions::second_b`.
+  View a, b;
+  std::optional<View> second_b;
 };
 
 /// What is left unset, or 0, is chosen to suit the target. `Mainloop::options` tells what was.
@@ -60,8 +75,10 @@ struct MainloopOptions {
   bool ping_pong = false;
   /// Each step's product is added in f32 registers. The tensor cores keep fewer bits of a sum of fp8 products.
   bool promote = false;
-  /// Gives the factors by which a step's product is multiplied before it is promoted, as block-scaled fp8 needs.
+  /// Gives the factors by which a step's product is multiplied before it is promoted.
   std::function<Fragment(const MainloopStep&)> scale;
+  /// The same from tensors. With wgmma they come through shared memory, which hides their latency.
+  std::optional<BlockScales> block_scales;
   OperandTransform transform_a;
   /// A second matrix like `b`, as a gated activation needs. Each fills half of the accumulator's columns, side by side,
   /// so a tile of the output is half as wide as `tile`.
@@ -81,8 +98,9 @@ struct MainloopRole {
   bool loads = false, finishes = false;
 };
 
-/// Gets f32 sums, and the part of the tile that they cover. It is recorded once, and the threads that hold each part
-/// run it. The layout and the size of a part depend on the unit, so load what goes with it in `accumulator.layout()`.
+/// Gets sums, which are f32 or for integers i32, and the part of the tile that they cover. It is recorded once, and the
+/// threads that hold each part run it. The layout and the size of a part depend on the unit, so load what goes with it
+/// in `accumulator.layout()`.
 using FinishTile = std::function<void(const Tile& part, const Fragment& accumulator)>;
 
 namespace detail {
@@ -109,9 +127,10 @@ class MainloopWorker {
 class Mainloop {
  public:
   /// All threads declare it, at the kernel's top level. It sets the cluster, and takes its shared memory.
-  /// `a` is [m, k] and `b` [n, k], of bf16, f16, e4m3 or e5m2; either may have a first dimension more, which a tile's
-  /// layer picks from. An operand that has the fixed stride 1 along K (it is K-major), or with 16 bits along its rows,
-  /// needs its address and its other strides in multiples of 16 bytes. Any other is loaded element by element.
+  /// `a` is [m, k] and `b` [n, k], both bf16, f16, f32 (cut to tf32) or i8, or each e4m3 or e5m2. Either may have a
+  /// first dimension more, which a tile's layer picks from. An operand that has the fixed stride 1 along K (it is
+  /// K-major), or with 16 bits along its rows, needs its address and its other strides in multiples of 16 bytes. Any
+  /// other is loaded element by element.
   Mainloop(const View& a, const View& b, const MainloopOptions& options = {}, SourceLine at = {});
 
   /// With all that was left to choose filled in.

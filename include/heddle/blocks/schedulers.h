@@ -12,9 +12,10 @@ namespace heddle {
 class GroupedScheduler : public Scheduler {
  public:
   /// `sizes` is i32 [groups]. A negative size counts as 0, and groups end at the last row. The extents are host values.
-  /// The `cluster` blocks along x take adjacent tiles down one group.
+  /// The blocks of a cluster take adjacent tiles of one group: down it along x, and across it along y. Whole warps call
+  /// `for_each`.
   GroupedScheduler(const View& sizes, const std::array<Operand, 2>& extents, const std::array<int64_t, 2>& tile,
-                   int cluster = 1, SourceLine at = {});
+                   const ClusterShape& cluster = {}, SourceLine at = {});
 
   void for_each(const std::function<void(Tile)>& body, SourceLine at = {}) const override;
   /// The same, with the row after the group's last. A group's last tile reaches past that, so store through
@@ -22,10 +23,13 @@ class GroupedScheduler : public Scheduler {
   void for_each(const std::function<void(Tile, Value end)>& body, SourceLine at = {}) const;
 
  private:
+  /// Tile `number` of a group that has `down` clusters of rows from `first_row`.
+  Tile tile_of(const Value& group, const Value& first_row, const Value& down, const Value& number) const;
+
   View sizes_;
   std::array<Operand, 2> extents_;
   std::array<int64_t, 2> tile_;
-  int cluster_;
+  ClusterShape cluster_;
   Origin origin_;
 };
 

@@ -16,6 +16,10 @@ std::vector<Value> convert(const std::vector<Value>& values, DType type, SourceL
 /// `high`; with 8 added, that byte's top bit fills it.
 Value permute_bytes(const Operand& low, const Operand& high, const Operand& selector);
 
+/// Any bitwise function of three u32, in one instruction (LOP3). `table` is that function of 0xf0, 0xcc and 0xaa: for
+/// `(a & b) | c` it is `(0xf0 & 0xcc) | 0xaa`. Written with operators, one with two constants takes two instructions.
+Value bitwise(const Operand& a, const Operand& b, const Operand& c, int table);
+
 /// Arithmetic on both halves of u32 words from `pack`, in one instruction. `type` is f16 or bf16. Each half gets what
 /// the scalar operation would give.
 namespace pairs {

@@ -9,8 +9,8 @@ namespace heddle {
 
 /// One tile of a GEMM's result, on its way out.
 struct GemmTile {
-  /// f32, after the scales, bias and activation. Its layout varies, so load what goes with it in `sum.layout()`, or for
-  /// a vector along the columns, in `sum.layout().without(0)`.
+  /// f32, after the scales, bias, activation and residual. Its layout varies, so load what goes with it in
+  /// `sum.layout()`, or for a vector along the columns, in `sum.layout().without(0)`.
   const Fragment& sum;
   Value batch;
   Slice rows, cols;
@@ -33,6 +33,10 @@ enum class Activation : uint8_t {
   gelu,
   /// The first half of b's rows is the gate: c[m, n / 2] = silu(a * gate^T) * (a * up^T).
   swiglu,
+  /// GELU's form with tanh.
+  gelu_tanh,
+  silu,
+  relu,
 };
 
 /// How a GEMM is cut up. Clusters, splits and ping-pong need wgmma, and tcgen05 takes no config.
@@ -51,11 +55,17 @@ struct GemmConfig {
   int group = 16;
   /// 0 for as many as fit.
   int stages = 0;
+  /// Split-K through global memory: K is cut into this many parts, whose sums a second kernel adds in a fixed order.
+  int global_splits = 1;
+  /// The matrix-vector form, for a small m. A block takes `tile_m` rows of b (16 or 32) and `tile_n` rows of a (8 or
+  /// 16), and its `splits` warps share K. The other fields must have their defaults.
+  bool matvec = false;
 
   bool operator==(const GemmConfig&) const = default;
 };
 
-/// "128x256,cluster=2x1,splits=2,ping_pong,swapped,group=8,stages=3", less the parts that have their defaults.
+/// "128x256,cluster=2x1,splits=2,ping_pong,swapped,group=8,stages=3,global_splits=4,matvec", less the parts that have
+/// their defaults.
 std::string to_string(const GemmConfig& config);
 /// The inverse of `to_string`.
 GemmConfig parse_gemm_config(const std::string& text);
@@ -65,23 +75,38 @@ struct GemmOptions {
   std::optional<Tensor> bias;
   Activation activation = Activation::none;
   GemmEpilogue epilogue;
-  /// For e4m3, in f32. Either each has one element, or they scale blocks: a_scale is [m, ceil(k / 128)] and b_scale
-  /// [ceil(n / 128), ceil(k / 128)], each with a leading batch where its operand has one.
+  /// For operands of 8 bits, in f32. Either each has one element, or for fp8 they scale blocks: a_scale is [m, ceil(k /
+  /// 128)] and b_scale [ceil(n / 128), ceil(k / 128)], each with a leading batch where its operand has one.
   std::optional<Tensor> a_scale, b_scale;
-  /// For e4m3 without block scales: keep the whole sum in the tensor cores, which hold fewer bits than f32. By
+  /// For fp8 without block scales: keep the whole sum in the tensor cores, which hold fewer bits than f32. By
   /// default, partial sums move to f32 every 128 steps of K.
   bool fast_accumulation = false;
   /// By default, a cost model picks it.
   std::optional<GemmConfig> config;
+  /// c = activation(alpha * product + bias) + beta * residual. It has c's shape and any float type, and may be c
+  /// itself.
+  std::optional<Tensor> residual;
+  /// Other values than 1 need a residual.
+  double alpha = 1, beta = 1;
+  /// Floats that multiply the product: one for each row of a, with a's leading dimensions, and [n].
+  std::optional<Tensor> row_scale, column_scale;
+  /// Allows f32 operands, which are rounded to tf32's 11 bits.
+  bool tf32 = false;
+  /// A row's bits do not depend on m, nor on the other rows. K is then never split, which slows thin products.
+  bool batch_invariant = false;
+  /// Allows temporaries and further kernels: aligned copies of operands, and split-K through global memory.
+  bool temporaries = true;
 };
 
-/// Queues c[m, n] = a[m, k] * b[n, k]^T. `a` and `b` are both bf16, f16 or e4m3, with any strides; `c` is bf16, f16 or
-/// f32. `a` and `c` may have leading dimensions, and then so may `b`. `c` may be one of the epilogue's inputs, and
-/// overlaps nothing else. The same arguments give the same bits every time.
+/// Queues c[m, n] = a[m, k] * b[n, k]^T. `a` and `b` are both bf16, f16, i8 or f32, or each e4m3 or e5m2, with any
+/// strides; `c` is bf16, f16 or f32, or for i8 also i32. `a` and `c` may have leading dimensions, and then so may `b`.
+/// `c` may be the residual or one of the epilogue's inputs, and overlaps nothing else. On one GPU, the same arguments
+/// give the same bits every time.
 void gemm(const Device& device, const LaunchOptions& launch, const Tensor& a, const Tensor& b, const Tensor& c,
           const GemmOptions& options = {});
 
-/// The launch that `gemm` would make. The tensors' addresses may be null, as when warming the cache.
+/// The launch that `gemm` would make without `temporaries`. The tensors' addresses may be null, as when warming the
+/// cache.
 Call gemm_call(const Target& target, const Tensor& a, const Tensor& b, const Tensor& c,
                const GemmOptions& options = {});
 

@@ -86,6 +86,9 @@ struct OperationOptions {
   /// an output "y"; it gives "dx" for an input "x".
   std::string gradient;
   Autocast autocast = Autocast::none;
+  /// Keys under which every call is one launch with no temporary. `Operation::calls` sets them, and so does the
+  /// launcher for a file that holds one kernel.
+  Keys single_launch;
 };
 
 /// An operation, from `define`. The functions in it are views of its definition.

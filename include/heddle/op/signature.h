@@ -132,7 +132,19 @@ struct Chooser {
   /// A config's time, in any unit, or infinity if it cannot serve these sizes. One that serves two sets of sizes must
   /// serve all between them. With it, a bundle covers a range with few kernels, and a frozen cache ranks those it has.
   std::function<double(const std::string& config, const Shape& sizes)> cost;
+  /// Optional: the configs that `tune` times.
+  std::function<std::vector<std::string>(const Shape& sizes)> candidates;
+  /// If not 0, the last size changes from call to call, as a server's count of tokens does. From 1 up to this, calls
+  /// then share at most 15 configs, as a bundle's do, and a size that is new costs the host no more than one that is
+  /// not.
+  int64_t last_varies_up_to = 0;
+  /// Optional: all that the times depend on, besides the sizes. Calls of one kind share their tunings. By default, it
+  /// is the keys and the guards so far.
+  std::string kind;
 };
+
+/// A chooser with no model: it takes the first config, until `tune` finds another faster. Each must serve all sizes.
+Chooser one_of(const std::vector<std::string>& configs, SourceLine at = {});
 
 /// What a definition works through. A call passes the tensors and scalars in the order of their declaration.
 class OperationSignature {

@@ -3,6 +3,7 @@
 #include <array>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -41,6 +42,8 @@ struct LaunchOptions {
   /// Device memory of `Executable::scratch_bytes`, aligned to 256. Without it, scratch is stream-ordered.
   void* scratch = nullptr;
   int64_t scratch_bytes = 0;
+  /// Without `scratch`, this is asked for such memory, if the launch needs any. It suits a framework's own allocator.
+  const std::function<void*(int64_t bytes)>* allocate = nullptr;
 };
 
 /// A kernel loaded on a device. It holds no state of a launch, so any number of threads may use it at once.

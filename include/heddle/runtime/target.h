@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace heddle {
@@ -58,8 +60,23 @@ struct Target {
   int shared_bytes = 232448;
   /// A hint for cost models. A compiled kernel reads the real count at launch.
   int sm_count = 132;
+  /// Further hints, which a GPU's own target has from its driver; 0 where they are not known. The peak of its memory,
+  /// and with wgmma, how many clusters of 1 to 8 blocks run at once if each block fills an SM.
+  int memory_gb_per_second = 0;
+  std::array<int, 8> resident_clusters{};
 
-  bool operator==(const Target&) const = default;
+  /// `==` and structured bindings see the first three members, and not the further hints.
+  bool operator==(const Target& other) const {
+    return arch == other.arch && shared_bytes == other.shared_bytes && sm_count == other.sm_count;
+  }
+  template <size_t Index>
+  auto& get() {
+    return std::get<Index>(std::tie(arch, shared_bytes, sm_count));
+  }
+  template <size_t Index>
+  const auto& get() const {
+    return std::get<Index>(std::tie(arch, shared_bytes, sm_count));
+  }
 
   /// Whether code for this target may use a feature.
   bool has(Feature feature) const;
@@ -87,3 +104,8 @@ std::vector<Target> all_targets();
 std::string targets_with(Feature feature);
 
 }  // namespace heddle
+
+template <>
+struct std::tuple_size<heddle::Target> : std::integral_constant<size_t, 3> {};
+template <size_t Index>
+struct std::tuple_element<Index, heddle::Target> : std::tuple_element<Index, std::tuple<heddle::Arch, int, int>> {};

@@ -36,7 +36,14 @@ struct MainloopPlan {
   int64_t columns() const { return options.tile[1]; }
   int halves() const { return options.second_b ? 2 : 1; }
   bool transforms() const { return static_cast<bool>(options.transform_a.apply); }
+  DType sum_type() const { return b.type.is_integer() ? i32 : f32; }
   bool has_dense_operands() const { return major_of(a) != Major::none && major_of(b) != Major::none; }
+  /// Whether block scales come through shared memory.
+  bool stages_scales() const {
+    return options.block_scales && options.unit == MatrixUnit::wgmma && has_dense_operands();
+  }
+  /// The type in whose operand layout `a` is loaded into registers.
+  DType layout_type_of_a() const { return options.transform_a.takes_words ? a.type : b.type; }
   /// The rows of `b` in each block's stage: a pair on tcgen05 holds half each.
   int64_t staged_columns() const { return columns() / (options.unit == MatrixUnit::tcgen05 ? options.cluster->x : 1); }
   int64_t stage_bytes() const {
@@ -76,6 +83,11 @@ class MainloopForm {
 std::shared_ptr<MainloopForm> make_mma_sync_form(const MainloopPlan& plan);
 std::shared_ptr<MainloopForm> make_wgmma_form(const MainloopPlan& plan);
 std::shared_ptr<MainloopForm> make_tcgen05_form(const MainloopPlan& plan);
+
+/// The tile's matrix of an operand that may have layers.
+inline View layer_of(const View& operand, const Tile& tile) {
+  return operand.rank() == 3 ? operand[tile.layer] : operand;
+}
 
 /// The role's threads copy a step of an operand through their registers.
 void copy_by_threads(const View& from, const View& to);

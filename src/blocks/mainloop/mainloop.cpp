@@ -16,10 +16,6 @@ std::shared_ptr<MainloopForm> make_form(const MainloopPlan& plan) {
   return plan.options.unit == MatrixUnit::tcgen05 ? make_tcgen05_form(plan) : make_mma_sync_form(plan);
 }
 
-View rows_of(const View& operand, const Tile& tile, const Slice& rows) {
-  return operand.rank() == 3 ? operand(tile.layer, rows) : operand(rows);
-}
-
 void check_like(const View& given, const View& own, SourceLine at) {
   if (given.rank() < 2 || given.rank() > 3 || given.type != own.type || major_of(given) != major_of(own))
     fail(at, "this mainloop takes operands with the type and the major dimension of {}, but got {}", own, given);
@@ -46,8 +42,8 @@ void MainloopWorker::multiply(const View& a, const View& b, const Tile& tile, co
   if (is_host_value(is_as_deep))
     require(is_as_deep, format("'{}' has a K of {{}}, and that of '{}' differs", a.name, b.name), a.size(-1));
 
-  Product product{tile, rows_of(a, tile, tile.rows), {rows_of(b, tile, tile.cols)}};
-  if (plan.options.second_b) product.b.push_back(rows_of(*plan.options.second_b, tile, tile.cols));
+  Product product{tile, layer_of(a, tile)(tile.rows), {layer_of(b, tile)(tile.cols)}};
+  if (plan.options.second_b) product.b.push_back(layer_of(*plan.options.second_b, tile)(tile.cols));
   position_->multiply(product, [&](const Tile& part, const Fragment& accumulator) {
     profile("epilogue", [&] { site.call_back([&] { finish(part, accumulator); }); });
   });

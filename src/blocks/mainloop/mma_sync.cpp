@@ -6,6 +6,7 @@
 
 #include "runtime/support.h"
 #include "src/blocks/aligned.h"
+#include "src/blocks/mainloop/block_scales.h"
 #include "src/blocks/mainloop/form.h"
 
 namespace heddle::detail {
@@ -67,14 +68,16 @@ class Worker : public MainloopPosition {
     const Tile part{product.tile.rows(rows_), product.tile.cols(columns_), product.tile.layer};
     std::vector<Fragment> sums = zero_sums();
     profile("mainloop", [&] { sum_steps(sums, product, part); });
-    Fragment whole = full(Layout::warp_accumulator(grid_.rows, grid_.columns * plan_.halves()), 0.0F);
+    Fragment whole = full(Layout::warp_accumulator(grid_.rows, grid_.columns * plan_.halves()), zero());
     for (int half = 0; half < plan_.halves(); ++half) whole(all, chunk(half, grid_.columns)) = sums[half];
     finish(part, whole);
   }
 
  private:
+  Value zero() const { return constant(plan_.sum_type(), 0); }
+
   std::vector<Fragment> zero_sums() const {
-    return {static_cast<size_t>(plan_.halves()), full(Layout::warp_accumulator(grid_.rows, grid_.columns), 0.0F)};
+    return {static_cast<size_t>(plan_.halves()), full(Layout::warp_accumulator(grid_.rows, grid_.columns), zero())};
   }
 
   // Copies for steps past the last clip to nothing, so the loop needs no test for them.
@@ -95,7 +98,7 @@ class Worker : public MainloopPosition {
     for_(ceil_div(product.a.size(1), options_.depth), [&](const Value& step) {
       const std::vector<Copy> copies = copies_of(product, step + (stages - 1), filling.get());
       const std::vector<Fragment> loaded = ahead.advance(step);
-      std::optional<Fragment> factors;
+      std::vector<Fragment> factors;
       std::vector<Fragment> partial = options_.promote ? zero_sums() : std::vector<Fragment>();
       for (int slice = 0; slice < slices; ++slice) {
         const Operands present = next;
@@ -105,21 +108,27 @@ class Worker : public MainloopPosition {
           wait_copies(stages - 2);
           sync_role();
           // No sooner, or they would take registers that the other slices need.
-          if (options_.scale) factors.emplace(options_.scale({part, step, sums[0].layout()}));
+          factors = factors_of({part, step, sums[0].layout()});
           filling = reading;
           reading = select(reading == stages - 1, 0, reading + 1);
         }
         next.assign(load_slice(reading, (slice + 1) % slices));
         const auto first_copy = [&](int of) { return std::min(copies.size(), copies.size() * of / (slices - 1)); };
         for (size_t index = first_copy(slice); index < first_copy(slice + 1); ++index) start(copies[index]);
-        multiply_slice(options_.promote ? partial : sums, present, loaded);
+        multiply_slice(options_.promote ? partial : sums, present, slice, loaded);
       }
       for (size_t half = 0; half < partial.size(); ++half)
-        sums[half] = factors ? fma(partial[half], *factors, sums[half]) : sums[half] + partial[half];
+        sums[half] = factors.empty() ? sums[half] + partial[half] : fma(partial[half], factors[half], sums[half]);
     });
     // The next tile may now fill any stage.
     wait_copies(0);
     sync_role();
+  }
+
+  /// For each `b`; none if the products are not scaled.
+  std::vector<Fragment> factors_of(const MainloopStep& step) const {
+    if (options_.scale) return {static_cast<size_t>(plan_.halves()), options_.scale(step)};
+    return options_.block_scales ? load_block_scales(*options_.block_scales, step) : std::vector<Fragment>();
   }
 
   std::vector<Copy> copies_of(const Product& product, const Value& step, const Value& stage) const {
@@ -151,8 +160,8 @@ class Worker : public MainloopPosition {
   Operands load_slice(const Var& stage, int slice) const {
     const DType type = plan_.b.type;
     const Slice depth = chunk(slice, slice_depth_);
-    Operands operands{
-        load(form_.a_stages(stage, rows_, depth), Layout::warp_left_operand(type, grid_.rows, slice_depth_))};
+    Operands operands{load(form_.a_stages(stage, rows_, depth),
+                           Layout::warp_left_operand(plan_.layout_type_of_a(), grid_.rows, slice_depth_))};
     for (int half = 0; half < plan_.halves(); ++half) {
       operands.b.push_back(load(form_.b_stages(stage, form_.half(half)(columns_), depth).transposed(),
                                 Layout::warp_right_operand(type, slice_depth_, grid_.columns)));
@@ -160,9 +169,11 @@ class Worker : public MainloopPosition {
     return operands;
   }
 
-  void multiply_slice(std::vector<Fragment>& sums, const Operands& operands,
+  void multiply_slice(std::vector<Fragment>& sums, const Operands& operands, int slice,
                       const std::vector<Fragment>& loaded) const {
-    const Fragment a = plan_.transforms() ? options_.transform_a.apply(operands.a, loaded) : Fragment(operands.a);
+    const Fragment a = plan_.transforms()
+                           ? options_.transform_a.apply(operands.a, int64_t{slice} * slice_depth_, loaded)
+                           : Fragment(operands.a);
     for (size_t half = 0; half < sums.size(); ++half) mma(sums[half], a, operands.b[half]);
   }
 

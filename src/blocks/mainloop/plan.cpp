@@ -21,15 +21,28 @@ void check_operands(const MainloopPlan& plan) {
     if (operand.space != Space::global || operand.rank() < 2 || operand.rank() > 3)
       fail(plan.at, "a mainloop's operands are global, [rows, k] or [layers, rows, k], but got {}", operand);
   }
-  if (b.type != bf16 && b.type != f16 && !is_fp8(b.type))
-    fail(plan.at, "a mainloop multiplies bf16, f16, e4m3 or e5m2, not {}", b);
-  if (a.type != b.type && !plan.transforms())
+  if (b.type != bf16 && b.type != f16 && !is_fp8(b.type) && b.type != i8 && b.type != f32)
+    fail(plan.at, "a mainloop multiplies bf16, f16, e4m3 or e5m2, i8, or f32 as tf32, not {}", b);
+  if (b.type == i8 && plan.options.promote) fail(plan.at, "sums of i8 are exact, and take no promotion or scale");
+  if (a.type != b.type && !(is_fp8(a.type) && is_fp8(b.type)) && !plan.transforms())
     fail(plan.at, "a mainloop's operands have one type, but got {} and {}; convert the first with transform_a", a, b);
   if (is_fp8(b.type) && !target().has(Feature::fp8))
     fail(plan.at, "{} has no MMA for {}; it needs sm_89 or later", target().arch, b.type);
   const std::optional<View>& second = plan.options.second_b;
   if (second && (second->type != b.type || second->rank() != b.rank() || major_of(*second) != major_of(b)))
     fail(plan.at, "second_b must have the type, rank and major dimension of {}, but got {}", b, *second);
+}
+
+void check_block_scales(const MainloopPlan& plan) {
+  const std::optional<BlockScales>& scales = plan.options.block_scales;
+  if (!scales) return;
+  if (plan.options.scale) fail(plan.at, "a mainloop takes `scale` or `block_scales`, not both");
+  if (scales->second_b.has_value() != plan.options.second_b.has_value())
+    fail(plan.at, "a mainloop's block scales need a second_b if the mainloop has one, and not otherwise");
+  for (const View& each : {scales->a, scales->b, scales->second_b.value_or(scales->b)}) {
+    if (each.space != Space::global || each.type != f32 || each.rank() < 2 || each.rank() > 3)
+      fail(plan.at, "block scales are global f32, [rows, steps] or [layers, rows, steps], but got {}", each);
+  }
 }
 
 /// Why a unit cannot serve a plan whose tile and cluster may still be unset; null if it can.
@@ -79,7 +92,7 @@ int usual_depth(const MainloopPlan& plan) {
   // Where three stages would not fit beside an epilogue's buffers, mma.sync does better with more and shallower ones.
   // Hooks count on the depth, so it must not change with the target under them.
   const int64_t needed = 3 * (plan.rows() + plan.columns()) * kStepBits / 8 + (17 << 10);
-  const bool has_hooks = plan.options.scale || plan.transforms();
+  const bool has_hooks = plan.options.scale || plan.options.block_scales || plan.transforms();
   return plan.options.unit == MatrixUnit::mma_sync && needed > shared_bytes_left() && !has_hooks ? full / 2 : full;
 }
 
@@ -92,7 +105,8 @@ void check_sizes(const MainloopPlan& plan) {
          least_columns, plan.rows(), plan.columns());
   }
   // Two MMAs deep, and a whole 16 bytes of a narrower `a`.
-  const int least_depth = std::max(512 / plan.b.type.bits(), 128 / plan.a.type.bits());
+  const int least_depth =
+      std::max(512 / plan.b.type.bits(), (options.transform_a.takes_words ? 256 : 128) / plan.a.type.bits());
   if (options.depth < least_depth || options.depth % least_depth != 0)
     fail(plan.at, "a mainloop's depth must be a positive multiple of {}, not {}", least_depth, options.depth);
   if (options.stages < 0 || options.stages == 1)
@@ -111,8 +125,9 @@ void check_sizes(const MainloopPlan& plan) {
 
 MainloopPlan::MainloopPlan(const View& a, const View& b, const MainloopOptions& given, SourceLine at)
     : a(a), b(b), options(given), at(at) {
-  options.promote |= static_cast<bool>(options.scale);
+  options.promote |= options.scale || options.block_scales;
   check_operands(*this);
+  check_block_scales(*this);
   options.unit = choose_unit(*this);
   if (options.tile == std::array<int64_t, 2>{}) options.tile = usual_tile(*this);
   if (!options.cluster) options.cluster = usual_cluster(*this);

@@ -27,7 +27,7 @@ SplitSums::SplitSums(const MainloopPlan& plan)
       owners_(owners_of(plan)),
       width_(static_cast<int>(plan.columns()) / owners_),
       share_elements_(static_cast<int>(plan.rows()) * width_),
-      parts_(shared("parts", f32, {splits_ - 1, share_elements_ / 4, 4})),
+      parts_(shared("parts", plan.sum_type(), {splits_ - 1, share_elements_ / 4, 4})),
       room_("parts.room", 1, owners_ * plan.warpgroups() * 4),
       landed_("parts.landed", 1, 1) {}
 

@@ -1,6 +1,9 @@
 // Hopper's mainloop. One role keeps a ring of stages full, with TMA if it can; one or two warpgroups multiply them.
 
+#include <numeric>
+
 #include "runtime/support.h"
+#include "src/blocks/mainloop/block_scales.h"
 #include "src/blocks/mainloop/form.h"
 #include "src/blocks/mainloop/split_sums.h"
 
@@ -10,6 +13,8 @@ namespace {
 
 /// The rows of one wgmma.
 constexpr int kBlockRows = 64;
+/// A transform takes this much of K at a time, while the MMAs of the slice before run.
+constexpr int kSliceDepth = 64;
 
 /// The steps of a tile that this block takes: all, unless its cluster splits K.
 struct Steps {
@@ -21,15 +26,19 @@ class WgmmaForm : public MainloopForm {
   explicit WgmmaForm(const MainloopPlan& settled)
       : MainloopForm(settled, SplitSums::shared_bytes(settled)),
         split_sums(plan.options.cluster->z > 1 ? std::optional(SplitSums(plan)) : std::nullopt),
-        ring("operands", {.producer = producer(), .consumer = consumer()}) {}
+        ring("operands", {.producer = producer(), .consumer = consumer()}),
+        scales(plan.stages_scales() ? std::optional(ScaleRing(plan, reading_warps())) : std::nullopt) {}
 
   std::vector<MainloopRole> roles() const override {
     const bool by_tma = plan.has_dense_operands();
-    // A small transformed tile needs no more registers than it starts with, and then two blocks fit on an SM.
-    const bool has_budgets = plan.warpgroups() == 2 && (!plan.transforms() || group_rows() * plan.columns() > 64 * 128);
-    const int load_budget = by_tma ? 24 : 72;
+    const bool has_budgets = plan.warpgroups() == 2;
+    const int load_budget = by_tma ? (scales ? 40 : 24) : 72;
+    // A transform keeps threads busier than the tensor cores. With a small tile, these budgets fit two blocks on an SM.
+    const bool shares_sm =
+        by_tma && plan.transforms() && !plan.options.promote && group_rows() * plan.columns() <= 64 * 64;
+    const int multiply_budget = shares_sm ? 104 : (504 - load_budget) / 2;
     return {{"load", {.warps = by_tma ? 1 : 4, .registers = has_budgets ? load_budget : 0}, true, false},
-            {"multiply", {4 * plan.warpgroups(), has_budgets ? (504 - load_budget) / 2 : 0}, false, true}};
+            {"multiply", {4 * plan.warpgroups(), has_budgets ? multiply_budget : 0}, false, true}};
   }
 
   std::shared_ptr<MainloopPosition> start(const MainloopRole& role) const override;
@@ -47,22 +56,26 @@ class WgmmaForm : public MainloopForm {
 
   const std::optional<SplitSums> split_sums;
   const Pipeline ring;
+  const std::optional<ScaleRing> scales;
 
  private:
+  int reading_warps() const { return static_cast<int>(4 * plan.rows() / group_rows()); }
+
   Producer producer() const {
     if (!plan.has_dense_operands()) return warp_writers(4, a_stages, b_stages);
     return tma(multicast(a_stages, ClusterAxes::y), multicast(b_stages, ClusterAxes::x));
   }
 
   Consumer consumer() const {
-    const auto warpgroups = static_cast<int>(plan.rows() / group_rows());
-    return plan.transforms() ? warp_readers(4 * warpgroups) : wgmma_readers(warpgroups);
+    return plan.transforms() ? warp_readers(reading_warps()) : wgmma_readers(reading_warps() / 4);
   }
 };
 
 class Loader : public MainloopPosition {
  public:
-  explicit Loader(const WgmmaForm& form) : form_(form), slot_(form.ring.producer()) {}
+  explicit Loader(const WgmmaForm& form) : form_(form), slot_(form.ring.producer()) {
+    if (form.scales) scales_.emplace(*form.scales);
+  }
 
   void multiply(const Product& product, const FinishTile&) override {
     const Steps steps = form_.steps_of(product);
@@ -75,6 +88,7 @@ class Loader : public MainloopPosition {
           bring(product.b[half](all, depth), form_.b_stages(all, form_.half(half)));
         slot_.commit();
         ++slot_;
+        if (scales_) scales_->load(product.tile, steps.first, step);
       });
     });
   }
@@ -87,6 +101,7 @@ class Loader : public MainloopPosition {
 
   const WgmmaForm& form_;
   Slot slot_;
+  std::optional<ScaleLoader> scales_;
 };
 
 class Multiplier : public MainloopPosition {
@@ -99,6 +114,7 @@ class Multiplier : public MainloopPosition {
         slot_(form.ring.consumer()) {
     for (int row = 0; row < form.group_rows(); row += kBlockRows)
       blocks_.push_back(range(first_row_ + row, kBlockRows));
+    if (form.scales) scales_.emplace(*form.scales);
     if (!options_.ping_pong) return;
     turn_.emplace("turn", 2 * kWarpgroupThreads, 2, SourceLine());
     if_(group_ == 1, [&] { turn_->arrive(0); });
@@ -107,7 +123,7 @@ class Multiplier : public MainloopPosition {
   void multiply(const Product& product, const FinishTile& finish) override {
     const Steps steps = form_.steps_of(product);
     if (options_.ping_pong) {
-      if_(parity_ == group_, [&] { take_tile(product.tile, steps, finish); }, [&] { slot_ += steps.count; });
+      if_(parity_ == group_, [&] { take_tile(product.tile, steps, finish); }, [&] { skip_tile(steps); });
     } else {
       take_tile(product.tile, steps, finish);
     }
@@ -115,8 +131,13 @@ class Multiplier : public MainloopPosition {
   }
 
  private:
+  void skip_tile(const Steps& steps) {
+    slot_ += steps.count;
+    if (scales_) scales_->skip(steps.count);
+  }
+
   void take_tile(const Tile& tile, const Steps& steps, const FinishTile& finish) {
-    std::vector<Fragment> sums(blocks_.size(), zeros(f32, {kBlockRows, form_.plan.columns()}));
+    std::vector<Fragment> sums(blocks_.size(), zeros(form_.plan.sum_type(), {kBlockRows, form_.plan.columns()}));
     if (turn_) turn_->sync(group_);
     if (form_.split_sums) form_.split_sums->make_room();
     profile("mainloop", [&] {
@@ -150,8 +171,7 @@ class Multiplier : public MainloopPosition {
       ++slot_;
     });
     pass_turn();
-    if (sums.size() == 1) wgmma_wait(0, sums[0]);
-    if (sums.size() == 2) wgmma_wait(0, {sums[0], sums[1]});
+    wait_for(sums);
     if_(steps > 0, [&] { slot_.previous().release(); });
   }
 
@@ -165,38 +185,70 @@ class Multiplier : public MainloopPosition {
     ahead.reserve(blocks_.size());
     for (size_t block = 0; block < blocks_.size(); ++block)
       ahead.emplace_back(options_.transform_a, step_of(block, steps.first));
-    Fragment partial = zeros(f32, sums[0].shape());
+    std::vector<Fragment> partial{zeros(sums[0].type(), sums[0].shape())};
 
     for_(steps.count, [&](const Value& step) {
       std::vector<Fragment> factors;
       std::vector<std::vector<Fragment>> loaded;
+      if (scales_) scales_->start_step(step);
       for (size_t block = 0; block < blocks_.size(); ++block) {
-        if (options_.scale) factors.push_back(options_.scale(step_of(block, steps.first + step)));
-        loaded.push_back(ahead[block].advance(steps.first + step));
+        const MainloopStep present = step_of(block, steps.first + step);
+        if (options_.scale) factors.push_back(options_.scale(present));
+        if (options_.block_scales) factors.push_back(block_factors(present, block, step));
+        loaded.push_back(ahead[block].advance(present.index));
       }
+      // No later: LLVM would sink each block's promotion past this branch, and keep all their products live.
+      if (scales_) scales_->end_step(step, steps.count);
       slot_.wait();
-      for (size_t block = 0; block < blocks_.size(); ++block) {
-        multiply_block(options_.promote ? partial : sums[block], block, loaded[block]);
+      if (!options_.promote) {
+        multiply_transformed(sums, 0, loaded);
+        slot_.release();
+      }
+      for (size_t block = 0; options_.promote && block < blocks_.size(); ++block) {
+        // The block before must be promoted by now, or its product would need registers of its own.
+        if (block > 0) wgmma_fence({sums[block - 1]});
+        multiply_block(partial, block, loaded[block]);
         if (block + 1 == blocks_.size()) slot_.release();
-        if (!options_.promote) continue;
-        sums[block] = options_.scale ? fma(partial, factors[block], sums[block]) : sums[block] + partial;
+        sums[block] = factors.empty() ? sums[block] + partial[0] : fma(partial[0], factors[block], sums[block]);
       }
       ++slot_;
     });
     pass_turn();
   }
 
-  void multiply_block(Fragment& sum, size_t block, const std::vector<Fragment>& loaded) const {
-    const View a = form_.a_stages[slot_](blocks_[block]);
-    const WgmmaOptions how{.accumulate = !options_.promote};
-    if (form_.plan.transforms()) {
-      // It is loaded in the layout that wgmma wants of the type that it becomes.
-      const Fragment stored = load(a, Layout::operand(form_.plan.b.type, kBlockRows, options_.depth));
-      wgmma(sum, options_.transform_a.apply(stored, loaded), b_stage(), how);
-    } else {
-      wgmma(sum, a, b_stage(), how);
+  Fragment block_factors(const MainloopStep& present, size_t block, const Value& step) const {
+    const Layout half = present.layout.narrowed(1, form_.plan.columns() / form_.plan.halves());
+    return concatenate(scales_ ? scales_->factors(step, blocks_[block], half)
+                               : load_block_scales(*options_.block_scales, {present.part, present.index, half}),
+                       1);
+  }
+
+  /// One block's product of this step, in place of what `partial` holds.
+  void multiply_block(std::vector<Fragment>& partial, size_t block, const std::vector<Fragment>& loaded) const {
+    if (form_.plan.transforms()) return multiply_transformed(partial, block, {loaded});
+    wgmma(partial[0], form_.a_stages[slot_](blocks_[block]), b_stage(), {.accumulate = false});
+    wgmma_wait(0, partial[0]);
+  }
+
+  /// This step of the blocks from `first` on, one for each sum.
+  void multiply_transformed(std::vector<Fragment>& sums, size_t first,
+                            const std::vector<std::vector<Fragment>>& loaded) const {
+    const int depth = std::gcd(options_.depth, kSliceDepth);
+    const Layout layout = Layout::operand(form_.plan.layout_type_of_a(), kBlockRows, depth);
+    for (int offset = 0; offset < options_.depth; offset += depth) {
+      for (size_t block = 0; block < sums.size(); ++block) {
+        const Fragment stored = load(form_.a_stages[slot_](blocks_[first + block], range(offset, depth)), layout);
+        wgmma(sums[block], options_.transform_a.apply(stored, offset, loaded[block]), b_stage()(range(offset, depth)),
+              {.accumulate = !options_.promote || offset > 0});
+        wgmma_wait(1);
+      }
     }
-    wgmma_wait(0, sum);
+    wait_for(sums);
+  }
+
+  static void wait_for(std::vector<Fragment>& sums) {
+    if (sums.size() == 1) wgmma_wait(0, sums[0]);
+    if (sums.size() == 2) wgmma_wait(0, {sums[0], sums[1]});
   }
 
   View b_stage() const { return form_.b_stages[slot_].transposed(); }
@@ -207,6 +259,7 @@ class Multiplier : public MainloopPosition {
   /// This warpgroup's rows of a tile, an MMA's at a time.
   std::vector<Slice> blocks_;
   Slot slot_;
+  std::optional<ScaleReader> scales_;
   std::optional<NamedBarrier> turn_;
   /// It flips with each of the block's tiles.
   Var parity_{0};

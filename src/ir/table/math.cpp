@@ -89,6 +89,12 @@ std::vector<Family> math_families() {
       {"approximate", approximate},
       {"pair_arithmetic", pair_arithmetic},
       {"permute_bytes", [](const Attributes&) { return pure("prmt.b32 $0, $1, $2, $3;", u32, {u32, u32, u32}); }},
+      // {truth table}
+      {"bitwise",
+       [](const Attributes& a) {
+         if (a.at(0) < 0 || a.at(0) > 255) fail("a truth table of three inputs is from 0 to 255, not {}", a.at(0));
+         return pure(format("lop3.b32 $0, $1, $2, $3, {};", a.at(0)), u32, {u32, u32, u32});
+       }},
       {"round_to_whole", round_to_whole},
       {"ceil_to_i32", [](const Attributes&) { return pure("cvt.rpi.ftz.s32.f32 $0, $1;", i32, {f32}); }},
       {"extreme_number", extreme_number},

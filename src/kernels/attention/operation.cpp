@@ -74,7 +74,14 @@ Chooser chooser_for(const AttentionForm& form, const Target& target) {
     const int64_t queries = int64_t{config.warpgroups} * config.queries * config.cluster;
     return padded(units[0], queries / kQueryUnit) * padded(units[1], config.keys / kKeyUnit);
   };
-  return rule_of_thumb(rule, scores);
+  std::vector<std::string> others;
+  for (const int warpgroups : {1, 2, 3}) {
+    for (const int keys : {64, 96, 128, 144, 176}) {
+      others.push_back(config_text({.warpgroups = warpgroups, .keys = keys}));
+      others.push_back(config_text({.warpgroups = warpgroups, .keys = keys, .cluster = 2}));
+    }
+  }
+  return rule_of_thumb(rule, scores, [others](const Shape&) { return others; });
 }
 
 Kernel record_attention(const Target& target, const AttentionForm& form) {

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
+#include "src/kernels/gemm/keys.h"
 #include "src/kernels/gemm/launch.h"
-#include "src/kernels/support.h"
 
 namespace heddle {
 
@@ -34,6 +34,9 @@ Tensors tensors_of(const Tensor& a, const Tensor& b, const Tensor& c, const Gemm
   if (options.bias) tensors["bias"] = *options.bias;
   if (options.a_scale) tensors["a_scale"] = *options.a_scale;
   if (options.b_scale) tensors["b_scale"] = *options.b_scale;
+  if (options.residual) tensors["residual"] = *options.residual;
+  if (options.row_scale) tensors["row_scale"] = *options.row_scale;
+  if (options.column_scale) tensors["column_scale"] = *options.column_scale;
   if (options.a_scale && options.b_scale && options.a_scale->size() == 1 && options.b_scale->size() == 1)
     tensors["a_scale"].rank = tensors["b_scale"].rank = 0;
   for (size_t index = 0; index < options.epilogue.inputs.size(); ++index)
@@ -43,10 +46,35 @@ Tensors tensors_of(const Tensor& a, const Tensor& b, const Tensor& c, const Gemm
 
 Keys keys_of(const GemmOptions& options) {
   Keys keys;
-  if (options.activation != Activation::none)
-    keys.values["activation"] = options.activation == Activation::gelu ? "gelu" : "swiglu";
+  if (options.activation != Activation::none) keys.values["activation"] = name_of(options.activation);
+  if (options.tf32) keys.values["tf32"] = "1";
+  if (options.batch_invariant) keys.values["batch_invariant"] = "1";
+  if (!options.temporaries) keys.values["temporaries"] = "0";
   if (options.fast_accumulation) keys.values["fast_accumulation"] = "1";
   if (options.config) keys.values["config"] = to_string(*options.config);
+  return keys;
+}
+
+/// The arguments refer to the tensors.
+struct BoundGemm {
+  BoundGemm(const Target& target, Tensors given, const GemmOptions& options, const Keys& keys)
+      : tensors(std::move(given)),
+        dispatcher(operation_for(options), target, keys, tensors),
+        arguments(dispatcher.arrange(tensors)) {
+    if (!options.residual && (options.alpha != 1 || options.beta != 1))
+      throw Error("gemm: alpha and beta go with a residual; to scale the product alone, pass a_scale or column_scale");
+    if (!options.residual) return;
+    arguments.end()[-2] = options.alpha;
+    arguments.end()[-1] = options.beta;
+  }
+
+  const Tensors tensors;
+  const Dispatcher dispatcher;
+  std::vector<Argument> arguments;
+};
+
+Keys without_temporaries(Keys keys) {
+  keys.values["temporaries"] = "0";
   return keys;
 }
 
@@ -54,7 +82,8 @@ Keys keys_of(const GemmOptions& options) {
 
 Call gemm_call(const Target& target, const Tensor& a, const Tensor& b, const Tensor& c, const GemmOptions& options) {
   const EpilogueScope scope(options.epilogue);
-  Call call = only_call(operation_for(options), target, tensors_of(a, b, c, options), keys_of(options));
+  const BoundGemm bound(target, tensors_of(a, b, c, options), options, without_temporaries(keys_of(options)));
+  Call call = std::move(bound.dispatcher.calls(bound.arguments).at(0));
   if (!has_epilogue(options)) return call;
   if (options.epilogue.id.empty()) call.id.clear();
   call.record = [epilogue = options.epilogue, record = std::move(call.record)] {
@@ -73,7 +102,12 @@ void gemm(const Device& device, const LaunchOptions& launch, const Tensor& a, co
     return run(device, launch, {gemm_call(target, a, b, c, options)});
   }
   const EpilogueScope scope(options.epilogue);
-  run(operation_for(options), device, launch, tensors_of(a, b, c, options), keys_of(options));
+  const BoundGemm bound(device.target(), tensors_of(a, b, c, options), options, keys_of(options));
+  // The caller may have sized its scratch for other kernels.
+  if (!launch.scratch || bound.dispatcher.scratch_bytes(device, launch, bound.arguments) <= launch.scratch_bytes)
+    return bound.dispatcher.launch(device, launch, bound.arguments);
+  const BoundGemm frugal(device.target(), bound.tensors, options, without_temporaries(keys_of(options)));
+  frugal.dispatcher.launch(device, launch, frugal.arguments);
 }
 
 }  // namespace heddle

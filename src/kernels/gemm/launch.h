@@ -5,16 +5,32 @@
 #include <optional>
 #include <vector>
 
-#include "src/kernels/gemm/form.h"
+#include "src/kernels/gemm/chooser.h"
 
 namespace heddle::kernels {
 
-/// Each is [batch, rows, columns], but for per-tensor scales, the bias and the epilogue's inputs.
+/// Each is [batch, rows, columns], but for per-tensor scales, the vectors and the epilogue's inputs.
 struct GemmOperands {
   TensorExpr a, b, c;
   std::vector<TensorExpr> scales;
-  std::optional<TensorExpr> bias;
+  std::optional<TensorExpr> bias, column_scale;
+  /// [batch, m, 1].
+  std::optional<TensorExpr> row_scale;
+  std::optional<TensorExpr> residual;
+  /// With a residual: alpha and beta.
+  std::vector<ScalarExpr> factors;
   std::vector<TensorExpr> epilogue_inputs;
+  /// For a grouped product.
+  std::optional<TensorExpr> sizes;
+};
+
+/// How a product is to be run.
+struct GemmRequest {
+  /// By default, it is chosen.
+  std::optional<GemmConfig> config;
+  GemmLimits limits;
+  /// Whether m changes from call to call while n and k stay.
+  bool m_varies = true;
 };
 
 MatrixUnit unit_for(const Target& target, DType input);
@@ -27,8 +43,7 @@ SizeExpr has_even_rows(const TensorExpr& batch);
 TensorExpr stacked(const TensorExpr& batch);
 
 /// Inside `on_call`. It fills in the form's unit and storages, and its config unless that is given.
-void launch_gemm(OperationSignature& op, GemmForm form, const GemmOperands& operands,
-                 const std::optional<GemmConfig>& config = std::nullopt);
+void launch_gemm(OperationSignature& op, const GemmForm& form, GemmOperands operands, const GemmRequest& request = {});
 
 /// While it lives, the GEMMs that this thread records end in this epilogue. A caller's lambda can neither be compared
 /// nor kept, so it is no part of the form.
@@ -48,6 +63,9 @@ using EpilogueSignature = std::vector<std::pair<DType, int>>;
 /// The definition of gemm; with an epilogue, of the form of it that C++ alone can call.
 void define_gemm(OperationSignature& op, const std::optional<EpilogueSignature>& epilogue);
 
+/// On the host, for references. SwiGLU's gate is SiLU.
+double activate(const std::string& activation, double x);
+double gemm_tolerance(const Keys& keys, DType output);
 /// References, tolerances and benchmark cases.
 OperationOptions gemm_options();
 OperationOptions gemm_backward_options();

@@ -1,5 +1,6 @@
 // The definitions of gemm and of its gradient.
 
+#include "src/kernels/gemm/keys.h"
 #include "src/kernels/gemm/launch.h"
 #include "src/kernels/support.h"
 
@@ -28,41 +29,45 @@ GemmDims declare_dims(OperationSignature& op, const char* batched_by) {
           op.dim("k", {.help = "columns of both"})};
 }
 
-Activation declare_activation(OperationSignature& op) {
-  const std::string name =
-      op.text_key("activation", "none",
-                  {.help = "gelu, or swiglu, which halves c's columns", .choices = {"none", "gelu", "swiglu"}});
-  return name == "none" ? Activation::none : (name == "gelu" ? Activation::gelu : Activation::swiglu);
-}
-
 Scaling declare_scaling(OperationSignature& op) {
   const auto implied = [](const Tensors& inputs) {
     const int rank = std::max(rank_of(inputs, "a_scale"), rank_of(inputs, "b_scale"));
     return rank < 0 ? "none" : (rank < 2 ? "tensor" : "block");
   };
-  const std::string name =
-      op.text_key("scales", "none",
-                  {.help = "for e4m3: tensor or block", .infer = implied, .choices = {"none", "tensor", "block"}});
+  const std::string name = op.text_key("scales", "none",
+                                       {.help = "for operands of 8 bits: tensor, or for fp8, block",
+                                        .infer = implied,
+                                        .choices = {"none", "tensor", "block"}});
   return name == "none" ? Scaling::none : (name == "tensor" ? Scaling::per_tensor : Scaling::per_block);
 }
 
-std::optional<DType> optional_type(const std::string& text) {
-  return text == "none" || text == "auto" ? std::nullopt : std::optional(parse_dtype(text));
+/// The keys of a's and b's types.
+void declare_operand_types(OperationSignature& op, GemmForm& form) {
+  const auto is_fp8 = [](DType type) { return type == e4m3 || type == e5m2; };
+  const auto mixed = [=](const Tensors& inputs) {
+    const bool both =
+        inputs.contains("a") && inputs.contains("b") && is_fp8(inputs.at("a").type) && is_fp8(inputs.at("b").type);
+    return both ? to_string(inputs.at("b").type) : "";
+  };
+  form.input =
+      op.type_key("dtype", bf16, {.help = "of a and b: bf16, f16, e4m3, e5m2, i8, or with tf32, f32", .type_of = "a"});
+  const DType of_b =
+      op.type_key("b_dtype", form.input, {.help = "of b, where it is the other fp8 type", .infer = mixed});
+  const bool allows_tf32 = op.flag_key("tf32", false, {.help = "1: allows f32 operands, which are rounded to tf32"});
+  if (form.input == f32 && !allows_tf32)
+    throw Error(
+        "gemm: the type of a and b is f32, but must be bf16, f16 or e4m3, or e5m2 or i8; or set tf32, which rounds "
+        "them to 11 bits");
+  require_type("gemm", "the type of a and b", form.input, {bf16, f16, e4m3, e5m2, i8, f32});
+  if (of_b == form.input) return;
+  if (!is_fp8(of_b) || !is_fp8(form.input))
+    throw Error("gemm: b_dtype may differ from dtype only if both are e4m3 or e5m2");
+  form.other_input = of_b;
 }
 
-void check_form(const GemmForm& form, const Target& target, bool has_config) {
-  if (form.input == e4m3 && !target.has(Feature::fp8))
-    throw Error("gemm has no form for e4m3 on " + to_string(target.arch) +
-                ", whose tensor cores have no fp8; it needs sm_89 or later");
-  if (has_config && unit_for(target, form.input) == MatrixUnit::tcgen05)
-    throw Error("gemm takes no config on " + to_string(target.arch) + ", where its tile is 256 x 256");
-  require_type("gemm", "the type of a and b", form.input, {bf16, f16, e4m3});
-  require_type("gemm", "the type of c", form.output, {bf16, f16, f32});
-  if (form.bias && !form.bias->is_float())
-    throw Error("gemm: the bias is " + to_string(*form.bias) + ", but must hold floats");
-  if (form.scaling != Scaling::none && form.input != e4m3)
-    throw Error("gemm: a_scale and b_scale go together, and only with e4m3 operands");
-  if (form.scaling == Scaling::per_block && form.gated()) throw Error("gemm: SwiGLU has no form with block scales");
+DType usual_output(const GemmForm& form) {
+  if (form.input.bits() > 8) return form.input;
+  return form.input == i8 && form.scaling == Scaling::none && !form.row_scale && !form.column_scale ? i32 : bf16;
 }
 
 std::vector<TensorExpr> declare_scales(OperationSignature& op, Scaling scaling, const GemmDims& dims, bool shares_b,
@@ -84,19 +89,36 @@ std::vector<TensorExpr> declare_scales(OperationSignature& op, Scaling scaling, 
           batched(op.input("b_scale", f32, dims.of(ceil_div(dims.n, kScaleBlock), blocks, shares_b), options), batch)};
 }
 
+/// c may be any of them.
+std::vector<TensorExpr> declare_epilogue_inputs(OperationSignature& op, const EpilogueSignature& epilogue,
+                                                ArgumentOptions& of_c) {
+  std::vector<TensorExpr> inputs;
+  for (const auto& [type, rank] : epilogue) {
+    const std::string name = of_c.in_place_of.emplace_back("input" + std::to_string(inputs.size()));
+    std::vector<SizeExpr> extents;
+    extents.reserve(rank);
+    for (int dim = 0; dim < rank; ++dim) extents.push_back(op.dim(name + "_" + std::to_string(dim)));
+    inputs.push_back(op.input(name, type, extents));
+  }
+  return inputs;
+}
+
 /// Matrices that share their b are one tall matrix, if their rows allow it. As a batch, each would take whole tiles,
 /// and read all of b for them.
 void stack_batch(OperationSignature& op, GemmOperands& operands, bool has_block_scales) {
-  SizeExpr stacks = has_even_rows(operands.a) && has_even_rows(operands.c);
-  if (has_block_scales) stacks = stacks && has_even_rows(operands.scales[0]);
+  std::vector<TensorExpr*> with_rows{&operands.a, &operands.c};
+  if (has_block_scales) with_rows.push_back(operands.scales.data());
+  if (operands.row_scale) with_rows.push_back(&*operands.row_scale);
+  if (operands.residual) with_rows.push_back(&*operands.residual);
+  SizeExpr stacks = 1;
+  for (const TensorExpr* each : with_rows) stacks = stacks && has_even_rows(*each);
   if (!op.value(stacks)) return;
   const auto first_of = [](const TensorExpr& shared) {
     return shared.view({1, shared.size(1), shared.size(2)}, {0, shared.stride(1), shared.stride(2)});
   };
-  operands.a = stacked(operands.a);
+  for (TensorExpr* each : with_rows) *each = stacked(*each);
   operands.b = first_of(operands.b);
-  operands.c = stacked(operands.c);
-  if (has_block_scales) operands.scales = {stacked(operands.scales[0]), first_of(operands.scales[1])};
+  if (has_block_scales) operands.scales[1] = first_of(operands.scales[1]);
 }
 
 Kernel record_ones(const Target& target, DType type) {
@@ -113,11 +135,14 @@ Kernel record_ones(const Target& target, DType type) {
 void define_gemm_backward(OperationSignature& op) {
   const GemmDims dims = declare_dims(op, "b");
   const DType type = op.type_key("dtype", bf16, {.help = "bf16 or f16", .type_of = "a"});
-  const std::optional<DType> bias = optional_type(op.text_key("bias", "none", {.help = "the type of dbias[n]"}));
-  if (op.text_key("activation", "none", {.help = "that of the product: only none has a gradient"}) != "none")
-    throw Error("gemm_backward has no form for a fused activation; apply that after the product instead");
+  const std::string bias_type = op.text_key("bias", "none", {.help = "the type of dbias[n]"});
+  const std::optional<DType> bias = bias_type == "none" ? std::nullopt : std::optional(parse_dtype(bias_type));
+  for (const std::string fused : {"activation", "residual", "row_scale", "column_scale"}) {
+    if (op.text_key(fused, "none", {.help = "that of the product: only none has a gradient"}) != "none")
+      throw Error("gemm_backward has no form for a fused " + fused + "; apply that after the product instead");
+  }
   require_type("gemm_backward", "the type of a and b", type, {bf16, f16});
-  check_form({.input = type, .output = bias.value_or(type)}, op.target(), false);
+  check_form("gemm_backward", {.input = type, .output = bias.value_or(type)}, op.target(), false);
 
   const SizeExpr batch = dims.batch.value_or(1);
   const TensorExpr a = batched(op.input("a", type, dims.of(dims.m, dims.k)), batch);
@@ -129,8 +154,10 @@ void define_gemm_backward(OperationSignature& op) {
   const std::optional<TensorExpr> dbias = bias ? std::optional(op.output("dbias", *bias, {dims.n})) : std::nullopt;
 
   op.on_call([&] {
+    // The size that varies is these products' k.
+    const GemmRequest along_m{.m_varies = false};
     launch_gemm(op, {.input = type, .output = type}, {dc, b.transposed(), da});
-    launch_gemm(op, {.input = type, .output = type}, {dc.transposed(), a.transposed(), db});
+    launch_gemm(op, {.input = type, .output = type}, {dc.transposed(), a.transposed(), db}, along_m);
     if (!dbias) return;
     // The sums down dc's columns are its product with a row of ones.
     op.require(has_even_rows(dc), "with a bias, the matrices of dc must follow one another in memory");
@@ -139,7 +166,8 @@ void define_gemm_backward(OperationSignature& op) {
     op.launch({record_ones, type}, ones);
     launch_gemm(op, {.input = type, .output = *bias},
                 {ones.view({1, 1, rows}, {0, 0, 1}), stacked(dc).transposed(),
-                 dbias->view({1, 1, dims.n}, {0, 0, dbias->stride(0)})});
+                 dbias->view({1, 1, dims.n}, {0, 0, dbias->stride(0)})},
+                along_m);
   });
 }
 
@@ -153,63 +181,73 @@ void define_gemm(OperationSignature& op, const std::optional<EpilogueSignature>&
   const auto shares = [](const Tensors& inputs) {
     return rank_of(inputs, "a") <= 2 ? "" : (rank_of(inputs, "b") == 2 ? "1" : "0");
   };
-  const auto bias_type = [](const Tensors& inputs) {
-    return inputs.contains("bias") ? to_string(inputs.at("bias").type) : "none";
-  };
   const auto scale_rank = [](const Tensors& inputs) {
     const int rank = rank_of(inputs, "a_scale");
     return rank == 0 || rank == 1 ? std::to_string(rank) : "";
   };
   GemmForm form;
-  form.input = op.type_key("dtype", bf16, {.help = "of a and b: bf16, f16 or e4m3", .type_of = "a"});
-  form.output =
-      optional_type(op.text_key("out_dtype", "auto",
-                                {.help = "bf16, f16 or f32; auto is dtype, or bf16 for e4m3", .type_of = "c"}))
-          .value_or(form.input == e4m3 ? bf16 : form.input);
+  declare_operand_types(op, form);
   const bool shares_b = op.flag_key("share_b", false, {.help = "1: b has no batch", .infer = shares});
-  form.bias = optional_type(op.text_key("bias", "none", {.help = "the type of bias[n]", .infer = bias_type}));
+  form.bias = declare_type_of(op, "bias", "the type of bias[n]");
   form.activation = declare_activation(op);
   form.scaling = declare_scaling(op);
   const bool scales_are_vectors =
       op.flag_key("scale_rank", false, {.help = "of per-tensor scales: 0 or 1", .infer = scale_rank});
-  const bool is_fast = op.flag_key("fast_accumulation", false, {.help = "1: e4m3 sums stay in the tensor cores"});
-  form.promotes = form.input == e4m3 && (!is_fast || form.scaling == Scaling::per_block);
-  const std::string config_text = op.text_key("config", "auto", {.help = "such as 128x256,cluster=2x1"});
-  const std::optional<GemmConfig> config =
-      config_text == "auto" ? std::nullopt : std::optional(parse_gemm_config(config_text));
-  form.paces_epilogue = epilogue && !config;
-  check_form(form, op.target(), config.has_value());
+  form.residual =
+      declare_type_of(op, "residual", "the type of residual[m, n], which brings the scalars alpha and beta");
+  form.row_scale = declare_type_of(op, "row_scale", "the type of row_scale[m]");
+  form.column_scale = declare_type_of(op, "column_scale", "the type of column_scale[n]");
+  form.output = declare_output_type(
+      op, usual_output(form), "bf16, f16, f32 or i32; auto is dtype, bf16 for 8 bits, or i32 for i8 with no scale");
+  const bool is_fast = op.flag_key("fast_accumulation", false, {.help = "1: fp8 sums stay in the tensor cores"});
+  form.promotes = form.input.bits() == 8 && form.input.is_float() && (!is_fast || form.scaling == Scaling::per_block);
+  GemmRequest request{.config = declare_config(op)};
+  request.limits.may_split = !op.flag_key("batch_invariant", false, {.help = "1: a row's bits do not depend on m"});
+  request.limits.may_use_temporaries =
+      op.flag_key("temporaries", true, {.help = "0: one kernel, and no temporary memory"});
+  form.paces_epilogue = epilogue && !request.config;
+  check_form("gemm", form, op.target(), request.config.has_value());
+  if (epilogue && form.output == i32) throw Error("gemm: an epilogue works on f32, so c must be a float");
 
+  const SizeExpr batch = dims.batch.value_or(1);
+  const std::vector<SizeExpr> c_extents = dims.of(dims.m, form.gated() ? dims.n / 2 : dims.n);
   const TensorExpr a = op.input("a", form.input, dims.of(dims.m, dims.k));
-  const TensorExpr b = op.input("b", form.input, dims.of(dims.n, dims.k, shares_b),
+  const TensorExpr b = op.input("b", form.other_input.value_or(form.input), dims.of(dims.n, dims.k, shares_b),
                                 {.hint = "a and b must both be of one type, with the same k, the last dimension"});
-  std::optional<TensorExpr> bias;
-  if (form.bias) {
-    bias = op.input("bias", *form.bias, {dims.n}, {.hint = "it needs {} floats, one for each row of b"});
-  } else {
-    op.omit("bias");
-  }
+  const char* for_columns = "it needs {} floats, one for each row of b";
+  const auto bias = optional_input(op, "bias", form.bias, {dims.n}, for_columns);
   const std::vector<TensorExpr> scales = declare_scales(op, form.scaling, dims, shares_b, scales_are_vectors);
-  std::vector<TensorExpr> extras;
+  const auto residual = optional_input(op, "residual", form.residual, c_extents, "it has the shape of c");
+  const auto row_scale = optional_input(op, "row_scale", form.row_scale, {c_extents.begin(), c_extents.end() - 1},
+                                        "it needs {} floats, one for each row of a");
+  const auto column_scale = optional_input(op, "column_scale", form.column_scale, {dims.n}, for_columns);
   ArgumentOptions c_options{.hint = form.gated() ? "with SwiGLU, b has two rows for each column of c" : ""};
-  for (const auto& [type, rank] : epilogue.value_or(EpilogueSignature())) {
-    const std::string name = c_options.in_place_of.emplace_back("input" + std::to_string(extras.size()));
-    std::vector<SizeExpr> extents;
-    extents.reserve(rank);
-    for (int dim = 0; dim < rank; ++dim) extents.push_back(op.dim(name + "_" + std::to_string(dim)));
-    extras.push_back(op.input(name, type, extents));
-  }
-  const TensorExpr c = op.output("c", form.output, dims.of(dims.m, form.gated() ? dims.n / 2 : dims.n), c_options);
+  if (residual) c_options.in_place_of.emplace_back("residual");
+  const std::vector<TensorExpr> extras = declare_epilogue_inputs(op, epilogue.value_or(EpilogueSignature()), c_options);
+  const TensorExpr c = op.output("c", form.output, c_extents, c_options);
 
+  GemmOperands operands{.a = batched(a, batch),
+                        .b = batched(b, batch),
+                        .c = batched(c, batch),
+                        .scales = scales,
+                        .bias = bias,
+                        .column_scale = column_scale,
+                        .epilogue_inputs = extras};
+  if (row_scale)
+    operands.row_scale =
+        row_scale->view({batch, dims.m, 1}, {dims.batch ? row_scale->stride(0) : 0, row_scale->stride(-1), 0});
+  if (residual) {
+    operands.residual = batched(*residual, batch);
+    operands.factors = {op.scalar("alpha", f32, {.fallback = "1", .help = "multiplies the product"}),
+                        op.scalar("beta", f32, {.fallback = "1", .help = "multiplies the residual"})};
+  }
   op.on_call([&] {
     if (form.gated())
       op.require(dims.n % 2 == 0, "with SwiGLU, n counts the rows of both halves of b, so it must be even, not {}",
                  dims.n);
-    const SizeExpr batch = dims.batch.value_or(1);
-    GemmOperands operands{batched(a, batch), batched(b, batch), batched(c, batch), scales, bias, extras};
     // An epilogue is told each tile's batch and rows, which must then be the caller's.
     if (dims.batch && shares_b && !epilogue) stack_batch(op, operands, form.scaling == Scaling::per_block);
-    launch_gemm(op, form, operands, config);
+    launch_gemm(op, form, operands, request);
   });
 }
 

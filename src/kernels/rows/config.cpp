@@ -110,7 +110,22 @@ Chooser row_chooser(const Target& target, const RowForm& form, bool keeps) {
     return configured.problem(sizes[0]).empty() ? capacity(configured.config, sizes[0]) * (reads_twice ? 1.5 : 1)
                                                 : HUGE_VAL;
   };
-  return rule_of_thumb(rule, work);
+  // The rule's config, with its vectors shared among more or fewer threads and blocks.
+  const auto others = [=](const Shape& sizes) {
+    RowConfig config = usual_config(target, form, sizes[0], sizes[1], keeps);
+    std::vector<std::string> texts;
+    for (const int threads : {64, 128, 256, 512}) {
+      for (int cluster = 1; cluster <= largest_row_cluster(target); cluster *= 2) {
+        config.threads = threads;
+        config.cluster = cluster;
+        if (config.steps != 0)
+          config.vectors = static_cast<int>(divide_up(sizes[0], int64_t{threads} * cluster * config.steps));
+        if (config.vectors <= 16 && int64_t{threads} * cluster <= sizes[0]) texts.push_back(config_text(config));
+      }
+    }
+    return texts;
+  };
+  return rule_of_thumb(rule, work, others);
 }
 
 }  // namespace heddle::kernels

@@ -4,10 +4,11 @@ Each of `operations()` is a function of this module, such as `heddle.gemm(a, b)`
 file of yours, and `load` that of a bundle.
 """
 
+import contextlib
 import importlib
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from heddle import _function, _native
 from heddle._files import Module, build, load
@@ -25,6 +26,7 @@ __all__ = [
     "freeze_cache",
     "load",
     "operations",
+    "tuning",
     "warm_up",
 ]
 __version__ = _native.version()
@@ -55,6 +57,19 @@ def warm_up(operation: str | Function, problems: Iterable[Mapping[str, object]],
 def freeze_cache(frozen: bool = True) -> None:
     """While the cache is frozen, a call takes the best kernel that is there, and raises `Error` if none will do."""
     _native.freeze_cache(frozen)
+
+
+@contextlib.contextmanager
+def tuning() -> Iterator[None]:
+    """Inside it, a call on a GPU whose sizes have not been tuned first times its configs, which takes some seconds.
+
+    The fastest is kept in the cache, for later calls in any process and for bundles. Capture graphs outside it.
+    """
+    _native.add_tuning_scopes(1)
+    try:
+        yield
+    finally:
+        _native.add_tuning_scopes(-1)
 
 
 def __getattr__(name: str) -> Function:

@@ -61,6 +61,17 @@ void pair_arithmetic(Step& step) {
   step.thread().out[0] = word;
 }
 
+void bitwise(Step& step) {
+  uint64_t word = 0;
+  for (int row = 0; row < 8; ++row) {
+    const auto input = [&](int index) {
+      return (row >> (2 - index) & 1) != 0 ? step.operand(index) : ~step.operand(index);
+    };
+    if ((step.attribute(0) >> row & 1) != 0) word |= input(0) & input(1) & input(2);
+  }
+  step.thread().out[0] = static_cast<uint32_t>(word);
+}
+
 void permute_bytes(Step& step) {
   const uint64_t bytes = step.operand(0) | step.operand(1) << 32;
   uint64_t word = 0;
@@ -123,6 +134,7 @@ Models math_models() {
       {"approximate", approximate},
       {"pair_arithmetic", pair_arithmetic},
       {"permute_bytes", permute_bytes},
+      {"bitwise", bitwise},
       {"round_to_whole", round_to_whole},
       {"ceil_to_i32", ceil_to_i32},
       {"extreme_number", extreme_number},

@@ -1,0 +1,55 @@
+#pragma once
+
+// How a mainloop gets its block scales. The columns of each `b` are cut into *pieces* that lie within one block of 128,
+// wherever the tile starts. A piece's factors are those of the rows times one number.
+
+#include "src/blocks/mainloop/form.h"
+
+namespace heddle::detail {
+
+/// Straight from global memory: the factors for each `b`, whose sums have the step's layout.
+std::vector<Fragment> load_block_scales(const BlockScales& scales, const MainloopStep& step);
+
+/// A ring in shared memory beside that of the operands. The loading warp fills it with cp.async, which unlike TMA takes
+/// any strides and any first row. A stage holds several steps, so that scales that lie row by row come in runs.
+struct ScaleRing {
+  ScaleRing(const MainloopPlan& plan, int reading_warps);
+  /// For the plan's present count of stages; 0 if it stages no scales.
+  static int64_t shared_bytes(const MainloopPlan& plan);
+
+  const MainloopPlan& plan;
+  /// [stages, steps, the scales of the rows and then those of the pieces].
+  const View buffer;
+  const Pipeline pipeline;
+};
+
+/// In both of these, `step` counts from 0 in each tile.
+class ScaleLoader {
+ public:
+  explicit ScaleLoader(const ScaleRing& ring) : ring_(ring), slot_(ring.pipeline.producer()) {}
+  /// The tile's step 0 is `first_step` of the whole of K.
+  void load(const Tile& tile, const Value& first_step, const Value& step);
+
+ private:
+  void load_stage(const Tile& tile, const Value& first) const;
+
+  const ScaleRing& ring_;
+  Slot slot_;
+};
+
+class ScaleReader {
+ public:
+  explicit ScaleReader(const ScaleRing& ring) : ring_(ring), slot_(ring.pipeline.consumer()) {}
+  void start_step(const Value& step) const;
+  /// For each `b`: the factors of these rows of the tile, whose sums have `layout`.
+  std::vector<Fragment> factors(const Value& step, const Slice& rows, const Layout& layout) const;
+  void end_step(const Value& step, const Value& steps);
+  /// Passes over a tile that another warpgroup takes.
+  void skip(const Value& steps);
+
+ private:
+  const ScaleRing& ring_;
+  Slot slot_;
+};
+
+}  // namespace heddle::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+// The rates of the cost model for wgmma, in cycles of an SM. tools/gemm_model sweeps a card, and fits them.
+
+#include "src/kernels/gemm/chooser.h"
+
+namespace heddle::kernels {
+
+struct HopperRates {
+  /// Cycles in a microsecond, and a launch's own.
+  double clock, launch;
+  /// One step: the least that issuing it takes, and the latency that the stages must cover.
+  double issue, latency;
+  /// For each byte: landing in shared memory, leaving L2 (which all SMs share), and leaving memory at 1 TB/s.
+  double landing, l2, memory;
+  /// A clipped row lands slowly: what it adds on average, and in the last tile, which the whole launch waits for.
+  double clipped, last_clipped;
+  /// How much slower a row is fetched that straddles L2's lines, and one of a transposed operand in half lines.
+  double straddling, half_lines;
+  /// Memory slows with this power of the clusters that ask it for one operand, and with the share of SMs that idle.
+  double contention, idle;
+  /// For each column of 64 sums: promoting it, with a second warpgroup to hide that, and without; and its block scales.
+  double promote, lone_promote, block_scale;
+  /// Storing a tile: each byte, and in all; and for each element, an activation, and what it loads.
+  double store, store_fixed, activation, fused_load;
+  /// Joining splits within a cluster: for each element, and in all. Starting a cluster, and waiting on it in each step.
+  double join, join_fixed, cluster, cluster_step;
+  /// Joining splits through global memory: for each element of each part, and in all.
+  double global_join, global_join_fixed;
+  /// A large GEMM runs at the card's power limit, so energy is time. For each cycle of MMA on 16 bits and on 8, and on
+  /// padding; each column promoted; and each byte of shared memory, of L2, of memory and of output.
+  double mma_energy, narrow_mma_energy, padding_energy, promote_energy, shared_energy, l2_energy, memory_energy,
+      output_energy;
+  /// matvec: its launch, each of a warp's steps, each byte of memory at 1 TB/s, and each byte that an SM loads.
+  double matvec_launch, matvec_step, matvec_memory, matvec_load;
+};
+
+extern const HopperRates kHopperRates;
+
+/// The form's own config must be able to work.
+double hopper_cycles(const HopperRates& rates, const GemmForm& form, const GemmSizes& sizes, const Target& target);
+
+}  // namespace heddle::kernels

@@ -1,0 +1,64 @@
+#pragma once
+
+// The repacked weights, which `int4_repack` writes and users may store:
+//
+//   w       i32 [n, k / 8]. Word 4c + q of a row holds what lane q of a quad multiplies of positions 32c to 32c + 31:
+//           nibble j is position 8j + 2q, and nibble j + 4 the one after it. Signed weights have 8 added.
+//   scales  [ceil(n / 16), groups, 16]: of 16 rows, row r and then row r + 8, which one lane holds, for r from 0 to 7.
+//           For MXFP4 it is u8 [ceil(n / 16), ceil(groups / 2), 32], and such a pair is followed by the next group's.
+//   zeros   as the scales, and of their type: minus the sum of the zero point and `unit_power`.
+
+#include <string>
+
+#include "heddle/blocks.h"
+#include "heddle/op.h"
+
+namespace heddle::kernels {
+
+inline constexpr int kMxGroup = 32;
+
+/// The power of two whose last place is worth 1 in a 16-bit float, so that a nibble can be put into its fraction.
+inline double unit_power(DType type) { return type == f16 ? 1024 : 128; }
+
+/// Only an MMA's left operand can come from registers, so the kernel computes the transpose, w * a^T.
+struct Int4Config {
+  /// A block's tile: rows of w, and rows of a.
+  int weights = 128, tokens = 128;
+  /// The K of a step, and the most stages.
+  int depth = 128, stages = 4;
+  /// With wgmma: the blocks that share their tokens, and those that split K.
+  int cluster = 1, splits = 1;
+
+  bool operator==(const Int4Config&) const = default;
+};
+
+std::string config_text(const Int4Config& config);
+Int4Config parse_int4_config(const std::string& text);
+
+struct Int4Form {
+  DType type = bf16;
+  int group = 128;
+  bool is_mx = false, has_zeros = false, is_repacked = false;
+  /// c's rows are aligned, and whole vectors of 16 bytes.
+  bool has_aligned_output = true;
+  Int4Config config;
+
+  bool operator==(const Int4Form&) const = default;
+  DType weight_type() const { return is_repacked || has_zeros ? u4 : (is_mx ? e2m1 : i4); }
+  /// The groups whose scales one word holds, once they are repacked.
+  int groups_per_word() const { return is_repacked && is_mx ? 2 : 1; }
+  /// Why the config cannot work; null if it can.
+  const char* problem(const Target& target) const;
+};
+
+/// Its parameters: a, w as 4-bit elements, scales, [zeros], c. Repacked scales and zeros come as u32.
+Kernel record_int4_gemm(const Target& target, const Int4Form& form);
+/// Inside `on_call`.
+Int4Config choose_int4_config(OperationSignature& op, const Int4Form& form, const SizeExpr& m, const SizeExpr& n,
+                              const SizeExpr& k);
+
+/// References, and the launcher's inputs.
+OperationOptions int4_gemm_options();
+OperationOptions int4_repack_options();
+
+}  // namespace heddle::kernels
