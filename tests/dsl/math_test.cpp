@@ -224,6 +224,15 @@ TEST_CASE("bytes are permuted by the digits of a selector") {
   check_equal(results[0], {0x33229100, 0xf7665544, 0x00912233, 0x44004400, 0x00ffff33, 0x55559191});
 }
 
+TEST_CASE("bitwise computes the function that its table stands for") {
+  const Numbers a{0x12345678, 0xffff0000}, b{0x0ff00ff0, 0x00ffff00}, c{0x80000001, 0xf0f0f0f0};
+  const auto results = evaluate(u32, {a, b, c}, [](const Values& in) {
+    return Values{bitwise(in[0], in[1], in[2], (0xf0 & 0xcc) | 0xaa), bitwise(in[0], in[1], in[2], 0xf0 ^ (0xcc & ~0xaa))};
+  });
+  check_equal(results[0], {0x82300671, 0xf0fff0f0});
+  check_equal(results[1], {0x1dc45988, 0xfff00f00});
+}
+
 TEST_CASE("functions refuse the types that they do not take") {
   check_not_recorded([](Signature&) { exp(thread_index()); }, {"exp works on f16, bf16 and f32, not on i32", line()});
   check_not_recorded([](Signature&) { sin(constant(f64, 1)); }, {"sin", "not on f64"});

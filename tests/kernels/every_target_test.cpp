@@ -1,7 +1,7 @@
-// The large default kernels of gemm and attention, on every target. The row kernels have the same test in their file.
+// The large default kernels of the GEMMs and attention, on every target. The row kernels have the same test in their file.
 
 #include "heddle/kernels.h"
-#include "tests/support/testing.h"
+#include "tests/support/reference.h"
 
 using namespace heddle;
 using namespace heddle::testing;
@@ -27,6 +27,19 @@ TEST_CASE("gemm assembles for every target with no spill") {
       const GemmOptions by_block{.a_scale = Tensor(nullptr, f32, {4096, 32}),
                                  .b_scale = Tensor(nullptr, f32, {32, 32})};
       check_assembles(gemm_call(target, operand, operand, Tensor(nullptr, f32, {4096, 4096}), by_block), target);
+    }
+  }
+}
+
+TEST_CASE("the other GEMMs assemble for every target with no spill") {
+  for (const Target& target : all_targets()) {
+    for (const auto& [name, keys] : {std::pair("gemm", "m=1 n=2048 k=2048"),
+                                     {"gemm", "m=4096 n=4096 k=4096 dtype=i8 row_scale=f32 column_scale=f32"},
+                                     {"grouped_gemm", "groups=8 m=16384 n=2048 k=4096"},
+                                     {"int4_gemm", "m=16 n=28672 k=8192 repacked=1"},
+                                     {"int4_gemm", "m=2048 n=28672 k=8192 repacked=1 zeros=1"}}) {
+      for (const Call& call : tool::Problem({operation_named(name), typed_keys(keys)}, target).calls())
+        check_assembles(call, target);
     }
   }
 }

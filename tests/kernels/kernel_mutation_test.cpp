@@ -53,6 +53,19 @@ TEST_CASE("gemm needs each of its fences, waits, arrives and barriers") {
   CHECK(check_gemm("64x32,cluster=2x1,stages=2", e4m3, 128, 96, 384, 2) > 10);
 }
 
+TEST_CASE("block scales and the matrix-vector form need each of their waits, arrives and barriers") {
+  const auto scaled = [](const std::vector<Tensor>& t) {
+    return gemm_call({}, t[0], t[1], t[2],
+                     {.a_scale = t[3], .b_scale = t[4], .config = parse_gemm_config("64x32,stages=2")});
+  };
+  CHECK(check_call({{e4m3, {64, 1280}}, {e4m3, {96, 1280}}, {bf16, {64, 96}}, {f32, {64, 10}}, {f32, {1, 10}}}, 1, scaled,
+                   {consumers_wait("multiply")}) > 10);
+  const auto matvec = [](const std::vector<Tensor>& t) {
+    return gemm_call({}, t[0], t[1], t[2], {.config = parse_gemm_config("16x8,splits=4,matvec")});
+  };
+  CHECK(check_call({{bf16, {2, 1024}}, {bf16, {32, 1024}}, {bf16, {2, 32}}}, 1, matvec) > 1);
+}
+
 TEST_CASE("attention needs each of its fences, waits, arrives and barriers") {
   const std::pair<DType, Shape> queries{bf16, {1, 128, 4, 64}};
   const std::pair<DType, Shape> keys{bf16, {1, 48, 1, 64}};
