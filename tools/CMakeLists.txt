@@ -18,14 +18,15 @@ target_link_libraries(heddle_launcher PRIVATE heddle_tool CLI11::CLI11)
 
 # Parsing a command line and printing JSON are slow to optimise and gain nothing from it.
 set_source_files_properties(heddle/main.cpp heddle/bench.cpp heddle/bundle.cpp heddle/compile.cpp heddle/run.cpp
-  heddle/tune.cpp  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+  heddle/tune.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
-foreach(benchmark launch_cost bundle_cost)
+foreach(benchmark launch_cost bundle_cost new_size_cost)
   add_executable(${benchmark} benchmarks/${benchmark}.cpp)
   heddle_target(${benchmark})
   target_include_directories(${benchmark} SYSTEM PRIVATE ${CudaParts_INCLUDE_DIR})
   target_link_libraries(${benchmark} PRIVATE heddle::runtime ${CMAKE_DL_LIBS})
 endforeach()
+target_link_libraries(new_size_cost PRIVATE heddle::heddle)
 
 add_executable(simulator_growth benchmarks/simulator_growth.cpp)
 heddle_target(simulator_growth)

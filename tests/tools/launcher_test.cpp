@@ -41,6 +41,18 @@ TEST_CASE("--trace shows the regions of gemm and attention, on any matrix unit")
   }
 }
 
+TEST_CASE("tune keeps the fastest config, and needs a GPU") {
+  const Session heddle;
+  const Ending simulated = heddle("tune softmax --device sim");
+  CHECK(simulated.status == 2);
+  check_mentions(simulated.err, {"needs a GPU"});
+  if (device().is_simulated()) return;
+  const Json choice = heddle("tune int4_gemm m=16 n=512 k=1024 --json").json().at("choices").at(0);
+  REQUIRE(choice.at("trials").size() > 1);
+  for (const Json& trial : choice.at("trials")) CHECK(trial.at("microseconds") > 0);
+  CHECK(std::ranges::count(choice.at("trials"), choice.at("best"), [](const Json& each) { return each.at("config"); }) == 1);
+}
+
 TEST_CASE("list gives the kernels with their keys and defaults") {
   const Ending listed = Session()("list");
   CHECK(listed.status == 0);

@@ -1,12 +1,6 @@
 #pragma once
 
-// The repacked weights, which `int4_repack` writes and users may store:
-//
-//   w       i32 [n, k / 8]. Word 4c + q of a row holds what lane q of a quad multiplies of positions 32c to 32c + 31:
-//           nibble j is position 8j + 2q, and nibble j + 4 the one after it. Signed weights have 8 added.
-//   scales  [ceil(n / 16), groups, 16]: of 16 rows, row r and then row r + 8, which one lane holds, for r from 0 to 7.
-//           For MXFP4 it is u8 [ceil(n / 16), ceil(groups / 2), 32], and such a pair is followed by the next group's.
-//   zeros   as the scales, and of their type: minus the sum of the zero point and `unit_power`.
+// What the files of int4_gemm share. docs/formats.md has the layout of the repacked weights.
 
 #include <string>
 
