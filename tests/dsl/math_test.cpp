@@ -227,7 +227,8 @@ TEST_CASE("bytes are permuted by the digits of a selector") {
 TEST_CASE("bitwise computes the function that its table stands for") {
   const Numbers a{0x12345678, 0xffff0000}, b{0x0ff00ff0, 0x00ffff00}, c{0x80000001, 0xf0f0f0f0};
   const auto results = evaluate(u32, {a, b, c}, [](const Values& in) {
-    return Values{bitwise(in[0], in[1], in[2], (0xf0 & 0xcc) | 0xaa), bitwise(in[0], in[1], in[2], 0xf0 ^ (0xcc & ~0xaa))};
+    return Values{bitwise(in[0], in[1], in[2], (0xf0 & 0xcc) | 0xaa),
+                  bitwise(in[0], in[1], in[2], 0xf0 ^ (0xcc & ~0xaa))};
   });
   check_equal(results[0], {0x82300671, 0xf0fff0f0});
   check_equal(results[1], {0x1dc45988, 0xfff00f00});

@@ -1,4 +1,5 @@
-// The large default kernels of the GEMMs and attention, on every target. The row kernels have the same test in their file.
+// The large default kernels of the GEMMs and attention, on every target. The row kernels have the same test in their
+// file.
 
 #include "heddle/kernels.h"
 #include "tests/support/reference.h"

@@ -27,8 +27,8 @@ void check_product(Format format, DType type, int group, int64_t m, int64_t n, i
   });
   const Numbers product = host_gemm(a, scaled, m, n, k);
 
-  const Buffer w =
-      device().upload(u8, {n, k / 2}, tabulate(n * k / 2, [&](int64_t i) { return nibbles[2 * i] + 16 * nibbles[2 * i + 1]; }));
+  const Buffer w = device().upload(
+      u8, {n, k / 2}, tabulate(n * k / 2, [&](int64_t i) { return nibbles[2 * i] + 16 * nibbles[2 * i + 1]; }));
   const Buffer scale_buffer = device().upload(is_mx ? u8 : type, {n, groups}, scales);
   const Buffer zero_buffer = device().upload(u8, {n, groups}, zeros);
   Int4Weights plain{.w = w, .scales = scale_buffer, .group = group};

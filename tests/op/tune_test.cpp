@@ -3,6 +3,7 @@
 #include <set>
 
 #include "heddle/op/tune.h"
+#include "runtime/variants.h"
 #include "tests/jit/support.h"
 #include "tests/support/reference.h"
 

@@ -50,7 +50,8 @@ TEST_CASE("tune keeps the fastest config, and needs a GPU") {
   const Json choice = heddle("tune int4_gemm m=16 n=512 k=1024 --json").json().at("choices").at(0);
   REQUIRE(choice.at("trials").size() > 1);
   for (const Json& trial : choice.at("trials")) CHECK(trial.at("microseconds") > 0);
-  CHECK(std::ranges::count(choice.at("trials"), choice.at("best"), [](const Json& each) { return each.at("config"); }) == 1);
+  CHECK(std::ranges::count(choice.at("trials"), choice.at("best"),
+                           [](const Json& each) { return each.at("config"); }) == 1);
 }
 
 TEST_CASE("list gives the kernels with their keys and defaults") {
