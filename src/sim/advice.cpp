@@ -142,6 +142,11 @@ std::string handover_fix(const Engine& engine, const Handover& handover) {
   for (const int barriers : channels) {
     if (std::optional<std::string> part = missing_part(engine, handover, barriers)) return *part;
   }
+  // Where nothing waits for what the second hands over, the first may simply have come too soon.
+  for (const int barriers : channels_between(run, second, first)) {
+    if (!code.first_in(code.whole(), code.waits_on(barriers)))
+      return format("{} before {}", wait_on(run, barriers), code.line(first.op));
+  }
   if (channels.size() == 1) return handover_fix(engine, {first, second, channels[0]});
   if (first.block == second.block) {
     const bool is_next_pass =

@@ -16,12 +16,12 @@ Buffer upload_transposed(DType type, const Numbers& matrix, int64_t rows, int64_
 
 TEST_CASE("gemm is exact in every kind of config") {
   const Product p{260, 200, 328};
-  for (const std::string& config :
-       configs({"128x256,cluster=2x1,stages=2", "64x48,cluster=1x2,ping_pong", "128x112,ping_pong",
-                "256x64,cluster=2x2", "64x32,splits=4", "64x128,splits=3", "256x48,splits=3", "128x128,splits=8",
-                "64x8,splits=2", "64x64,cluster=2x1,splits=3", "128x72,cluster=1x2,splits=2,swapped", "64x96,swapped",
-                "128x16,splits=2,swapped"},
-               {"128x256", "128x128,stages=2", "256x64", "64x48", "64x8,swapped,stages=6", "128x72,swapped"})) {
+  for (const std::string& config : configs(
+           {"128x256,cluster=2x1,stages=2", "64x48,cluster=1x2,ping_pong", "128x112,ping_pong", "256x64,cluster=2x2",
+            "64x32,splits=4", "64x128,splits=3", "256x48,splits=3", "128x128,splits=8", "64x8,splits=2",
+            "64x64,cluster=2x1,splits=3", "128x72,cluster=1x2,splits=2,swapped", "64x96,swapped",
+            "128x16,splits=2,swapped", "192x104,cluster=4x1,swapped", "192x96,splits=2"},
+           {"128x256", "128x128,stages=2", "256x64", "64x48", "64x8,swapped,stages=6", "128x72,swapped", "192x64"})) {
     INFO(config);
     if (config != "auto") CHECK(to_string(parse_gemm_config(config)) == config);
     check_equal(p.run(with(config)), p.exact);
@@ -137,8 +137,8 @@ TEST_CASE("gemm scales e4m3 by tensor and by block") {
   const Buffer a_scale = device().upload(f32, {p.m, 3}, of_a);
   const Buffer b_scale = device().upload(f32, {2, 3}, of_b);
   check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale}), scaled);
-  const char* largest = device().target().has(Feature::tcgen05) ? "128x64" : "128x128";
-  for (const std::string& config : configs({"256x64", "128x64,splits=2"}, {largest, "64x64"}, e4m3))
+  const char* largest = device().target().has(Feature::tcgen05) ? "64x32" : "128x128";
+  for (const std::string& config : configs({"256x64", "192x128", "128x64,splits=2"}, {largest, "64x64"}, e4m3))
     check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale, .config = parse_gemm_config(config)}), scaled);
 }
 

@@ -50,5 +50,5 @@ TEST_CASE("an operation reads its keys in any spelling, and holds them against i
   const Tensors inputs{{"a", matrix}, {"b", matrix}, {"bias", Tensor(nullptr, f32, {8})}};
   CHECK_NOTHROW(gemm.resolve(parse_keys({"dtype=BFloat16", "bias=fp32", "activation=GELU"}), inputs));
   check_refused([&] { gemm.resolve(parse_keys({"dtype=f16"}), inputs); }, {"dtype=f16 was given", "dtype=bf16"});
-  check_refused([&] { gemm.resolve(parse_keys({"activation=relu"})); }, {"activation=relu", "none, gelu, swiglu"});
+  check_refused([&] { gemm.resolve(parse_keys({"activation=elu"})); }, {"activation=elu", "none, gelu, swiglu"});
 }

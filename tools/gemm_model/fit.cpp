@@ -21,25 +21,46 @@ using detail::format;
 using kernels::HopperRates;
 
 /// In the order of `HopperRates`.
-constexpr std::array kNames{"clock",          "launch",
-                            "issue",          "latency",
-                            "landing",        "l2",
-                            "memory",         "clipped",
-                            "last_clipped",   "straddling",
-                            "half_lines",     "contention",
-                            "idle",           "promote",
-                            "lone_promote",   "block_scale",
-                            "store",          "store_fixed",
-                            "activation",     "fused_load",
-                            "join",           "join_fixed",
-                            "cluster",        "cluster_step",
-                            "global_join",    "global_join_fixed",
-                            "mma_energy",     "narrow_mma_energy",
-                            "padding_energy", "promote_energy",
-                            "shared_energy",  "l2_energy",
-                            "memory_energy",  "output_energy",
-                            "matvec_launch",  "matvec_step",
-                            "matvec_memory",  "matvec_load"};
+constexpr std::array kNames{"clock",
+                            "launch",
+                            "crowded",
+                            "issue",
+                            "latency",
+                            "landing",
+                            "l2",
+                            "memory",
+                            "cluster_l2",
+                            "clipped",
+                            "last_clipped",
+                            "straddling",
+                            "half_lines",
+                            "contention",
+                            "idle",
+                            "promote",
+                            "lone_promote",
+                            "block_scale",
+                            "store",
+                            "store_fixed",
+                            "activation",
+                            "fused_load",
+                            "join",
+                            "join_fixed",
+                            "cluster",
+                            "cluster_step",
+                            "global_join",
+                            "global_join_fixed",
+                            "mma_energy",
+                            "narrow_mma_energy",
+                            "padding_energy",
+                            "promote_energy",
+                            "shared_energy",
+                            "l2_energy",
+                            "memory_energy",
+                            "output_energy",
+                            "matvec_launch",
+                            "matvec_step",
+                            "matvec_memory",
+                            "matvec_load"};
 using Rates = std::array<double, kNames.size()>;
 
 struct Timed {
@@ -109,14 +130,16 @@ double loss_of(const Case& each, const Rates& rates) {
     regret += chance * slowdown;
   }
   const double mean = errors / weights;
-  return squares / weights - (1 - kMeanWeight) * mean * mean + kRegretWeight * regret / chances;
+  // The configs of a long product lie close together, and a percent of it is worth more.
+  const double worth = std::clamp(std::pow(best / 25, 0.75), 1.0, 8.0);
+  return worth * (squares / weights - (1 - kMeanWeight) * mean * mean + kRegretWeight * regret / chances);
 }
 
 /// A search along each rate in turn, in steps that grow while they gain. A weak pull holds those that the sweeps say
 /// little of.
 Rates fit(const std::vector<Case>& cases, const Rates& start) {
   constexpr int kRounds = 80;
-  constexpr double kPull = 3e-6;
+  constexpr double kPull = 3e-5;
   const auto loss = [&](const Rates& rates) {
     double sum = 0;
     for (const Case& each : cases) sum += loss_of(each, rates) / static_cast<double>(cases.size());

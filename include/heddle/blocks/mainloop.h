@@ -60,7 +60,7 @@ struct BlockScales {
 
 /// What is left unset, or 0, is chosen to suit the target. `Mainloop::options` tells what was.
 struct MainloopOptions {
-  /// A block's accumulator: 64, 128 or 256 rows, by a multiple of 8 columns up to 256.
+  /// A block's accumulator: 64, 128, 192 or 256 rows, by a multiple of 8 columns up to 256.
   std::array<int64_t, 2> tile{};
   /// The K of one step.
   int depth = 0;

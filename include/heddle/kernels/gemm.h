@@ -41,7 +41,7 @@ enum class Activation : uint8_t {
 
 /// How a GEMM is cut up. Clusters, splits and ping-pong need wgmma, and tcgen05 takes no config.
 struct GemmConfig {
-  /// A block's tile: 64, 128 or 256 rows, by a multiple of 8 columns up to 256.
+  /// A block's tile: 64, 128, 192 or 256 rows, by a multiple of 8 columns up to 256.
   int tile_m = 128, tile_n = 256;
   /// Blocks down a cluster share their b, and those across it their a.
   int cluster_m = 1, cluster_n = 1;

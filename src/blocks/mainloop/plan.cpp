@@ -99,9 +99,9 @@ int usual_depth(const MainloopPlan& plan) {
 void check_sizes(const MainloopPlan& plan) {
   const MainloopOptions& options = plan.options;
   const int least_columns = 8 * plan.halves();
-  if ((plan.rows() != 64 && plan.rows() != 128 && plan.rows() != 256) || plan.columns() < least_columns ||
+  if (plan.rows() < 64 || plan.rows() > 256 || plan.rows() % 64 != 0 || plan.columns() < least_columns ||
       plan.columns() > 256 || plan.columns() % least_columns != 0) {
-    fail(plan.at, "a mainloop's tile has 64, 128 or 256 rows, and a multiple of {} columns up to 256, not {} x {}",
+    fail(plan.at, "a mainloop's tile has 64, 128, 192 or 256 rows, and a multiple of {} columns up to 256, not {} x {}",
          least_columns, plan.rows(), plan.columns());
   }
   // Two MMAs deep, and a whole 16 bytes of a narrower `a`.
@@ -140,7 +140,7 @@ MainloopPlan::MainloopPlan(const View& a, const View& b, const MainloopOptions& 
 }
 
 int MainloopPlan::warpgroups() const {
-  if (options.unit == MatrixUnit::wgmma) return options.ping_pong || rows() > 64 ? 2 : 1;
+  if (options.unit == MatrixUnit::wgmma) return rows() == 192 ? 3 : (options.ping_pong || rows() > 64 ? 2 : 1);
   // With mma.sync, a warp has at most 64 x 64 accumulators, and half as many if it needs registers for more.
   const int64_t most = options.promote || transforms() ? 64 * 128 : 128 * 128;
   return options.unit == MatrixUnit::mma_sync && rows() * columns() > most ? 2 : 1;

@@ -1,4 +1,4 @@
-// Hopper's mainloop. One role keeps a ring of stages full, with TMA if it can; one or two warpgroups multiply them.
+// Hopper's mainloop. One role keeps a ring of stages full, with TMA if it can; up to three warpgroups multiply them.
 
 #include <numeric>
 
@@ -31,12 +31,14 @@ class WgmmaForm : public MainloopForm {
 
   std::vector<MainloopRole> roles() const override {
     const bool by_tma = plan.has_dense_operands();
-    const bool has_budgets = plan.warpgroups() == 2;
+    const bool has_budgets = plan.warpgroups() > 1;
     const int load_budget = by_tma ? (scales ? 40 : 24) : 72;
     // A transform keeps threads busier than the tensor cores. With a small tile, these budgets fit two blocks on an SM.
-    const bool shares_sm =
-        by_tma && plan.transforms() && !plan.options.promote && group_rows() * plan.columns() <= 64 * 64;
-    const int multiply_budget = shares_sm ? 104 : (504 - load_budget) / 2;
+    const bool shares_sm = by_tma && plan.transforms() && !plan.options.promote && plan.warpgroups() == 2 &&
+                           group_rows() * plan.columns() <= 64 * 64;
+    // The roles share what the block got at its launch, which is a multiple of 8 for each thread.
+    const int groups = plan.warpgroups() + 1;
+    const int multiply_budget = shares_sm ? 104 : (512 / groups / 8 * 8 * groups - load_budget) / (groups - 1) / 8 * 8;
     return {{"load", {.warps = by_tma ? 1 : 4, .registers = has_budgets ? load_budget : 0}, true, false},
             {"multiply", {4 * plan.warpgroups(), has_budgets ? multiply_budget : 0}, false, true}};
   }
@@ -95,7 +97,8 @@ class Loader : public MainloopPosition {
 
  private:
   void bring(const View& from, const View& stages) const {
-    if (form_.plan.has_dense_operands()) return slot_.load(from, stages);
+    // Memory serves two steps of a row faster than one at a time.
+    if (form_.plan.has_dense_operands()) return slot_.load(from, stages, {.l2_promotion = 256});
     copy_by_threads(from, stages[slot_]);
   }
 
@@ -141,7 +144,8 @@ class Multiplier : public MainloopPosition {
     if (turn_) turn_->sync(group_);
     if (form_.split_sums) form_.split_sums->make_room();
     profile("mainloop", [&] {
-      if (options_.promote || form_.plan.transforms()) return sum_step_by_step(sums, tile, steps);
+      if (form_.plan.transforms()) return sum_transformed(sums, tile, steps);
+      if (options_.promote) return sum_promoted(sums, tile, steps);
       sum_overlapped(sums, steps.count);
     });
 
@@ -175,45 +179,85 @@ class Multiplier : public MainloopPosition {
     if_(steps > 0, [&] { slot_.previous().release(); });
   }
 
-  /// Each MMA is waited for, since threads work on its operand or its result. Meanwhile the other warpgroup has the
-  /// tensor cores.
-  void sum_step_by_step(std::vector<Fragment>& sums, const Tile& tile, const Steps& steps) {
-    const auto step_of = [&](size_t block, const Value& index) {
-      return MainloopStep{{tile.rows(blocks_[block]), tile.cols, tile.layer}, index, sums[block].layout()};
+  MainloopStep step_of(const Tile& tile, size_t block, const Value& index) const {
+    const Tile part{tile.rows(blocks_[block]), tile.cols, tile.layer};
+    return {part, index, Layout::accumulator(kBlockRows, form_.plan.columns())};
+  }
+
+  /// A warpgroup promotes while another has the tensor cores, so all else must stay off the way from the end of one MMA
+  /// to the start of the next. It fetches the factors, waits for the next stage and goes round the loop while an MMA
+  /// runs.
+  void sum_promoted(std::vector<Fragment>& sums, const Tile& tile, const Steps& steps) {
+    Fragment partial = zeros(f32, sums[0].shape());
+    const auto start = [&](size_t block) {
+      // The fence also ends the promotion before it, whose product would otherwise need registers of its own.
+      wgmma_fence({partial, sums[(block + sums.size() - 1) % sums.size()]});
+      wgmma(partial, form_.a_stages[slot_](blocks_[block]), b_stage(), {.accumulate = false, .fence = false});
     };
+    const auto finish_step = [&](const Value& step, bool has_next) {
+      const std::vector<Fragment> factors = fetch_factors(tile, steps, step);
+      for (size_t block = 0; block < sums.size(); ++block) {
+        const bool is_last = block + 1 == sums.size();
+        if (is_last) ++slot_;
+        if (is_last && has_next) slot_.wait();
+        wgmma_wait(0, partial);
+        if (is_last) slot_.previous().release();
+        promote(sums, block, partial, factors);
+        if (!is_last || has_next) start((block + 1) % sums.size());
+      }
+    };
+    if_(steps.count > 0, [&] {
+      slot_.wait();
+      start(0);
+      for_(steps.count - 1, [&](const Value& step) { finish_step(step, true); });
+      finish_step(steps.count - 1, false);
+    });
+    pass_turn();
+  }
+
+  /// Each step's MMAs are waited for, since threads make their operand.
+  void sum_transformed(std::vector<Fragment>& sums, const Tile& tile, const Steps& steps) {
     std::vector<TransformLoads> ahead;
     ahead.reserve(blocks_.size());
     for (size_t block = 0; block < blocks_.size(); ++block)
-      ahead.emplace_back(options_.transform_a, step_of(block, steps.first));
+      ahead.emplace_back(options_.transform_a, step_of(tile, block, steps.first));
     std::vector<Fragment> partial{zeros(sums[0].type(), sums[0].shape())};
 
     for_(steps.count, [&](const Value& step) {
-      std::vector<Fragment> factors;
+      const std::vector<Fragment> factors = fetch_factors(tile, steps, step);
       std::vector<std::vector<Fragment>> loaded;
-      if (scales_) scales_->start_step(step);
-      for (size_t block = 0; block < blocks_.size(); ++block) {
-        const MainloopStep present = step_of(block, steps.first + step);
-        if (options_.scale) factors.push_back(options_.scale(present));
-        if (options_.block_scales) factors.push_back(block_factors(present, block, step));
-        loaded.push_back(ahead[block].advance(present.index));
-      }
-      // No later: LLVM would sink each block's promotion past this branch, and keep all their products live.
-      if (scales_) scales_->end_step(step, steps.count);
+      loaded.reserve(ahead.size());
+      for (TransformLoads& each : ahead) loaded.push_back(each.advance(steps.first + step));
       slot_.wait();
-      if (!options_.promote) {
-        multiply_transformed(sums, 0, loaded);
-        slot_.release();
-      }
+      if (!options_.promote) multiply_transformed(sums, 0, loaded);
       for (size_t block = 0; options_.promote && block < blocks_.size(); ++block) {
         // The block before must be promoted by now, or its product would need registers of its own.
         if (block > 0) wgmma_fence({sums[block - 1]});
-        multiply_block(partial, block, loaded[block]);
-        if (block + 1 == blocks_.size()) slot_.release();
-        sums[block] = factors.empty() ? sums[block] + partial[0] : fma(partial[0], factors[block], sums[block]);
+        multiply_transformed(partial, block, {loaded[block]});
+        promote(sums, block, partial[0], factors);
       }
+      slot_.release();
       ++slot_;
     });
     pass_turn();
+  }
+
+  static void promote(std::vector<Fragment>& sums, size_t block, const Fragment& product,
+                      const std::vector<Fragment>& factors) {
+    sums[block] = factors.empty() ? sums[block] + product : fma(product, factors[block], sums[block]);
+  }
+
+  /// For each block; none if the products are not scaled.
+  std::vector<Fragment> fetch_factors(const Tile& tile, const Steps& steps, const Value& step) {
+    std::vector<Fragment> factors;
+    if (scales_) scales_->start_step(step);
+    for (size_t block = 0; block < blocks_.size(); ++block) {
+      const MainloopStep present = step_of(tile, block, steps.first + step);
+      if (options_.scale) factors.push_back(options_.scale(present));
+      if (options_.block_scales) factors.push_back(block_factors(present, block, step));
+    }
+    if (scales_) scales_->end_step(step, steps.count);
+    return factors;
   }
 
   Fragment block_factors(const MainloopStep& present, size_t block, const Value& step) const {
@@ -221,13 +265,6 @@ class Multiplier : public MainloopPosition {
     return concatenate(scales_ ? scales_->factors(step, blocks_[block], half)
                                : load_block_scales(*options_.block_scales, {present.part, present.index, half}),
                        1);
-  }
-
-  /// One block's product of this step, in place of what `partial` holds.
-  void multiply_block(std::vector<Fragment>& partial, size_t block, const std::vector<Fragment>& loaded) const {
-    if (form_.plan.transforms()) return multiply_transformed(partial, block, {loaded});
-    wgmma(partial[0], form_.a_stages[slot_](blocks_[block]), b_stage(), {.accumulate = false});
-    wgmma_wait(0, partial[0]);
   }
 
   /// This step of the blocks from `first` on, one for each sum.
@@ -276,6 +313,9 @@ std::shared_ptr<MainloopForm> make_wgmma_form(const MainloopPlan& plan) {
   const auto [x, y, z] = *plan.options.cluster;
   if (plan.options.ping_pong && (z > 1 || plan.rows() > 2 * kBlockRows))
     fail(plan.at, "a mainloop in ping-pong has tiles of at most 128 rows, and does not split K");
+  // ptxas fits each MMA into the registers that a thread has at the launch.
+  if (plan.warpgroups() == 3 && plan.columns() > 192)
+    fail<ResourceError>(plan.at, "with wgmma, a tile of 192 rows has at most 192 columns, not {}", plan.columns());
   if (x * y > 1 && !plan.has_dense_operands())
     fail(plan.at, "a cluster shares only operands that TMA can address, but got {} and {}", plan.a, plan.b);
   return std::make_shared<WgmmaForm>(plan);

@@ -35,17 +35,18 @@ std::string kind_of(const GemmForm& form, GemmLimits limits) {
 std::vector<std::string> grouped_configs(const GemmForm& form, int64_t rows) {
   if (form.unit == MatrixUnit::mma_sync) {
     if (rows <= 64 || form.promotes || !form.has_dense_operands()) return {"64x128", "64x64"};
-    return {"128x128", "128x256", "64x128"};
+    return {"128x256", "128x128", "64x128"};
   }
+  // Uneven groups do best with no cluster, until they are so tall that a pair's last tile wastes little.
   std::vector<std::string> tall{"128x256,cluster=2x1", "256x128,cluster=1x2"};
-  std::vector<std::string> middling{"128x256,cluster=1x2", "128x256", "128x128,cluster=1x2,ping_pong"};
+  std::vector<std::string> middling{"128x256", "128x256,cluster=1x2", "128x128,cluster=1x2,ping_pong"};
   std::vector<std::string> low{"64x256", "64x256,ping_pong", "64x256,cluster=1x2,ping_pong"};
   if (form.promotes) {
     tall = {"256x128,cluster=1x2", "128x192,cluster=2x1"};
-    middling = {"128x192,cluster=1x2", "128x192", "128x128,cluster=1x2"};
-    low = {"64x192,ping_pong", "64x128,ping_pong"};
+    middling = {"128x192", "128x192,cluster=1x2", "128x128,cluster=1x2"};
+    low = {"64x128,ping_pong", "64x192,ping_pong"};
   }
-  std::vector<std::string> configs = rows <= 48 ? low : (rows < 1024 ? middling : tall);
+  std::vector<std::string> configs = rows <= 48 ? low : (rows < (form.promotes ? 1024 : 4096) ? middling : tall);
   for (const auto& others : {middling, tall, low, {"128x128", "64x128"}}) {
     for (const std::string& config : others) {
       if (std::ranges::count(configs, config) == 0) configs.push_back(config);
@@ -112,7 +113,8 @@ GemmConfig choose_grouped_config(OperationSignature& op, const GemmForm& form, c
     GemmForm configured = form;
     configured.config = parse_gemm_config(config);
     const int64_t height = int64_t{configured.config.tile_m} * configured.config.cluster_m;
-    return configured.problem(op.target()) ? HUGE_VAL : static_cast<double>(rows[0] + height / 2);
+    const bool serves = std::isfinite(model_of(form).cycles(configured, {}, op.target()));
+    return serves ? static_cast<double>(rows[0] + height / 2) : HUGE_VAL;
   };
   const auto configs = [&](const Shape& rows) { return grouped_configs(form, rows[0]); };
   const auto rule = [&](const Shape& rows) {

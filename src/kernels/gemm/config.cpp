@@ -68,8 +68,8 @@ const char* GemmForm::problem(const Target& target) const {
     return for_parts().problem(target);
   }
   if (grouped && c.swapped) return "groups cannot be swapped";
-  if ((c.tile_m != 64 && c.tile_m != 128 && c.tile_m != 256) || c.tile_n < 8 || c.tile_n > 256 || c.tile_n % 8 != 0) {
-    return "a tile has 64, 128 or 256 rows, and a multiple of 8 columns up to 256";
+  if (c.tile_m < 64 || c.tile_m > 256 || c.tile_m % 64 != 0 || c.tile_n < 8 || c.tile_n > 256 || c.tile_n % 8 != 0) {
+    return "a tile has 64, 128, 192 or 256 rows, and a multiple of 8 columns up to 256";
   }
   if (std::min({c.cluster_m, c.cluster_n, c.splits, c.group}) < 1 ||
       std::max({c.cluster_m, c.cluster_n, c.splits}) > 8 || c.cluster_m * c.cluster_n * c.splits > 8) {
@@ -88,16 +88,16 @@ const char* GemmForm::problem(const Target& target) const {
   if (input == i8 && c.tile_n > 24 && c.tile_n % 16 != 0)
     return "for i8, a tile's columns above 24 are a multiple of 16";
   const int registers = (group_rows() + (promotes ? 64 : 0)) * c.tile_n / 128;
-  if (group_rows() > 128 ||
-      registers > (!has_dense_operands() ? 128 : (promotes && scaling != Scaling::per_block ? 208 : 192)))
+  const int most = !has_dense_operands() ? 128 : (promotes && scaling != Scaling::per_block ? 208 : 192);
+  if (group_rows() > 128 || registers > (warpgroups() == 3 ? (promotes && has_dense_operands() ? 128 : 96) : most))
     return "its sums do not fit in the registers";
   const int columns = c.tile_n / (gated() ? 2 : 1);
   const bool left_fits =
-      (c.swapped ? b : a) == Storage::rows_inner ? 8 % c.cluster_n == 0 : c.tile_m % (8 * c.cluster_n) == 0;
+      (c.swapped ? b : a) == Storage::rows_inner ? 8 % c.cluster_n == 0 : c.tile_m % c.cluster_n == 0;
   const bool right_fits = (c.swapped ? a : b) == Storage::rows_inner ? columns % 32 == 0 && 8 % c.cluster_m == 0
-                                                                     : columns % (8 * c.cluster_m) == 0;
+                                                                     : columns % c.cluster_m == 0;
   if (!left_fits || !right_fits)
-    return "each block's share of a tile must be a multiple of 8 rows, and a transposed operand's tile of 32";
+    return "a cluster's blocks must share a tile's rows evenly, and a transposed operand's tile be a multiple of 32";
   if (stages(target) < std::max(2, c.stages)) return "its stages, of which it needs two, do not fit in shared memory";
   return nullptr;
 }

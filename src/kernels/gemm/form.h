@@ -64,13 +64,15 @@ struct GemmForm {
 
   // What wgmma makes of the config.
 
-  int warpgroups() const { return config.ping_pong || config.tile_m > 64 ? 2 : 1; }
+  int warpgroups() const { return config.tile_m == 192 ? 3 : (config.ping_pong || config.tile_m > 64 ? 2 : 1); }
   /// The rows that one warpgroup sums.
   int group_rows() const { return config.ping_pong ? config.tile_m : config.tile_m / warpgroups(); }
   /// Of the blocks that split a tile's K, this many each finish an equal share of its columns.
   int owners() const;
-  /// Block scales take room in shared memory, and leave each warp one buffer for c.
-  int store_buffers() const { return stages_output() ? (scaling == Scaling::per_block ? 1 : 2) : 0; }
+  /// Block scales, or a third warpgroup, take room in shared memory, and leave each warp one buffer for c.
+  int store_buffers() const {
+    return stages_output() ? (scaling == Scaling::per_block || warpgroups() == 3 ? 1 : 2) : 0;
+  }
   /// Those that the config asks for, or else all that fit.
   int stages(const Target& target) const;
 

@@ -20,6 +20,8 @@ constexpr double kUnfitted = 1.15;
 
 double real(int64_t number) { return static_cast<double>(number); }
 
+double square(double number) { return number * number; }
+
 int resident_clusters(const Target& target, int blocks) {
   const int told = target.resident_clusters.at(blocks - 1);
   return std::max(1, told > 0 ? told : kUsualClusters.at(blocks - 1) * target.sm_count / kUsualClusters[0]);
@@ -80,7 +82,9 @@ class Estimate {
   }
 
   double cycles() const {
-    return slowest({by_tiles(), by_memory(), by_power()}) + r_.launch + (cover_.cluster > 1 ? r_.cluster : 0);
+    // If the next launch does not fit beside this one, its set-up cannot overlap.
+    return std::sqrt(std::hypot(square(by_tiles()), square(by_memory()), square(by_power()))) + r_.launch +
+           (cover_.cluster > 1 ? r_.cluster : 0) + (2 * cover_.clusters > cover_.resident ? r_.crowded : 0);
   }
 
  private:
@@ -98,8 +102,8 @@ class Estimate {
     const double landing = 128 * r_.landing * (c_.tile_m + c_.tile_n) +
                            r_.clipped * (c_.tile_m - left_ + c_.tile_n - right_) +
                            r_.last_clipped * last_clipped / real(cover_.waves);
-    const double leaving_l2 =
-        fetched_ * real(std::min<int64_t>(cover_.clusters, cover_.resident)) * cover_.cluster * r_.l2;
+    const double leaving_l2 = fetched_ * real(std::min<int64_t>(cover_.clusters, cover_.resident)) *
+                              std::pow(cover_.cluster, r_.cluster_l2) * r_.l2;
     const double waiting = r_.latency / (form_.stages(target_) - 1);
     return slowest({multiply, r_.issue, landing, leaving_l2, waiting}) +
            r_.cluster_step * (c_.cluster_m * c_.cluster_n - 1);
@@ -191,13 +195,17 @@ bool is_fitted(const GemmConfig& c, const Cover& cover) {
 
 /// Whether ptxas has registers left, beside the accumulators, for what is fused in. The limits are from a sweep.
 bool has_room_to_fuse(const GemmForm& form) {
-  const int accumulators = (form.group_rows() + (form.promotes ? 64 : 0)) * form.config.tile_n / 128;
+  // Each of three warpgroups has 80 registers fewer than each of two.
+  const int accumulators =
+      (form.group_rows() + (form.promotes ? 64 : 0)) * form.config.tile_n / 128 + (form.warpgroups() == 3 ? 80 : 0);
   // These address what is fused in by many narrow pieces, or across its rows.
   const bool is_awkward = form.config.swapped || form.config.tile_n % 32 != 0;
   if (is_awkward && (form.loads_tiles() || (form.loads_vectors() && form.output == f32)) && accumulators > 96)
     return false;
   if (!form.stages_output() && accumulators > 160) return false;
-  if (form.has_aligned_extras && !form.paces_epilogue && !is_awkward && accumulators <= (form.residual ? 128 : 192))
+  const bool is_light = form.bias != f32 && form.column_scale != f32 && form.activation != Activation::silu;
+  if (form.has_aligned_extras && !form.paces_epilogue && !is_awkward &&
+      accumulators <= (form.residual ? 128 : (is_light ? 192 : 176)))
     return true;
   if (!form.loads_tiles()) return !form.loads_vectors() || accumulators <= 176;
   if (!form.has_dense_extras) return accumulators <= 64;
@@ -217,10 +225,10 @@ double cycles(const GemmForm& form, const GemmSizes& sizes, const Target& target
 }
 
 /// Swapped, a width is the least that cuts m into as many tiles, since clipped rows are slow.
-bool is_candidate_width(int width, bool swapped, int64_t m) {
-  if (!swapped) return width >= 32 && width % 16 == 0;
-  const int64_t tiles = divide_up(m, width);
-  return width == 8 * divide_up(divide_up(m, tiles), 8) && (width >= 32 || tiles == 1) && m <= 1024;
+bool is_candidate_width(const GemmConfig& c, int64_t m) {
+  if (!c.swapped) return c.tile_n >= 32 && c.tile_n % 16 == 0 && c.cluster_m <= 2;
+  const int64_t tiles = divide_up(m, c.tile_n);
+  return c.tile_n == 8 * divide_up(divide_up(m, tiles), 8) && (c.tile_n >= 32 || tiles == 1) && m <= 1024;
 }
 
 /// The ways to run one tile and cluster.
@@ -244,12 +252,12 @@ void add_variants(GemmConfig base, const GemmForm& form, const GemmSizes& sizes,
 std::vector<GemmConfig> candidates(const GemmForm& form, const GemmSizes& sizes, const Target& target) {
   std::vector<GemmConfig> configs;
   for (const bool swapped : {false, true}) {
-    for (const int tile_m : {64, 128, 256}) {
-      for (int tile_n = 8; tile_n <= (tile_m == 256 ? 192 : 256); tile_n += 8) {
-        if (!is_candidate_width(tile_n, swapped, std::max<int64_t>(sizes.m, 1))) continue;
-        for (const auto& [down, across] : {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2), std::pair(2, 2)})
-          add_variants({.tile_m = tile_m, .tile_n = tile_n, .cluster_m = down, .cluster_n = across, .swapped = swapped},
-                       form, sizes, target, configs);
+    for (const int tile_m : {64, 128, 192, 256}) {
+      for (int tile_n = 8; tile_n <= (tile_m > 128 ? 192 : 256); tile_n += 8) {
+        for (const auto& [down, across] : {std::pair(1, 1), {2, 1}, {1, 2}, {2, 2}, {4, 1}}) {
+          const GemmConfig base{tile_m, tile_n, down, across, 1, false, swapped};
+          if (is_candidate_width(base, std::max<int64_t>(sizes.m, 1))) add_variants(base, form, sizes, target, configs);
+        }
       }
     }
   }

@@ -7,12 +7,14 @@
 namespace heddle::kernels {
 
 struct HopperRates {
-  /// Cycles in a microsecond, and a launch's own.
-  double clock, launch;
+  /// Cycles in a microsecond; a launch's own; and what one adds that takes over half of the SMs.
+  double clock, launch, crowded;
   /// One step: the least that issuing it takes, and the latency that the stages must cover.
   double issue, latency;
   /// For each byte: landing in shared memory, leaving L2 (which all SMs share), and leaving memory at 1 TB/s.
   double landing, l2, memory;
+  /// L2's share grows with this power of a cluster's size.
+  double cluster_l2;
   /// A clipped row lands slowly: what it adds on average, and in the last tile, which the whole launch waits for.
   double clipped, last_clipped;
   /// How much slower a row is fetched that straddles L2's lines, and one of a transposed operand in half lines.

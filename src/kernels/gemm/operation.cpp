@@ -47,12 +47,13 @@ void declare_operand_types(OperationSignature& op, GemmForm& form) {
   const auto mixed = [=](const Tensors& inputs) {
     const bool both =
         inputs.contains("a") && inputs.contains("b") && is_fp8(inputs.at("a").type) && is_fp8(inputs.at("b").type);
-    return both ? to_string(inputs.at("b").type) : "";
+    return both && inputs.at("a").type != inputs.at("b").type ? to_string(inputs.at("b").type) : "";
   };
   form.input =
       op.type_key("dtype", bf16, {.help = "of a and b: bf16, f16, e4m3, e5m2, i8, or with tf32, f32", .type_of = "a"});
-  const DType of_b =
-      op.type_key("b_dtype", form.input, {.help = "of b, where it is the other fp8 type", .infer = mixed});
+  const std::string b_type =
+      op.text_key("b_dtype", "auto", {.help = "of b, where it is the other fp8 type", .infer = mixed});
+  const DType of_b = b_type == "auto" ? form.input : parse_dtype(b_type);
   const bool allows_tf32 = op.flag_key("tf32", false, {.help = "1: allows f32 operands, which are rounded to tf32"});
   if (form.input == f32 && !allows_tf32)
     throw Error(

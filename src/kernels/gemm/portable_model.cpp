@@ -20,8 +20,8 @@ bool has_registers(const GemmForm& form, const Target& target) {
   const int accumulators = form.config.tile_m * form.config.tile_n;
   // For these targets ptxas widens the operands of an fp8 mma.sync in registers, which leaves too few for the scales.
   const bool widens_fp8 = target.arch == Arch::sm_90 || target.has(Feature::tcgen05);
-  const bool scales_crowd = widens_fp8 && form.scaling == Scaling::per_block;
-  const bool is_crowded = !form.has_dense_operands() || !form.has_dense_extras || form.loads_tiles() || scales_crowd;
+  if (widens_fp8 && form.scaling == Scaling::per_block) return accumulators <= 64 * 64;
+  const bool is_crowded = !form.has_dense_operands() || !form.has_dense_extras || form.loads_tiles();
   return accumulators <= (is_crowded ? 64 * 128 : (form.promotes ? 128 * 128 : 128 * 256));
 }
 
@@ -35,7 +35,7 @@ double cycles(const GemmForm& form, const GemmSizes& sizes, const Target& target
   const auto waves = static_cast<double>(std::max<int64_t>(1, divide_up(tiles * c.global_splits, target.sm_count)));
   const auto steps = static_cast<double>(
       std::max<int64_t>(1, divide_up(sizes.k * form.input.bytes(), int64_t{128} * c.global_splits)));
-  if (c.matvec) return waves * steps * kFetch * c.tile_m;
+  if (c.matvec) return waves * steps * (sizes.m <= c.tile_n ? kFetch * c.tile_m : 2 * kLatency);
   const double product =
       waves * steps * std::hypot(kMultiply * c.tile_m * c.tile_n, kFetch * (c.tile_m + c.tile_n), kLatency);
   if (c.global_splits == 1) return product;

@@ -10,36 +10,46 @@ namespace heddle::kernels {
 
 namespace {
 
-/// In cycles of an SM, for 64 x 64 weights: the least that converting and multiplying them takes, and each token.
-constexpr double kLeast = 150, kToken = 2.3;
+/// In cycles of an SM, for a slice of 64 x 64 weights: converting it, and multiplying it by each token. Then the
+/// latency that a warpgroup meets in each slice, and in each step. They are fitted to an H100 and an H200.
+constexpr double kConvert = 131, kToken = 2, kSliceLatency = 140, kStepLatency = 400;
 /// For a tile: starting and storing it, and for each sum; and joining the splits, for each sum that is sent.
-constexpr double kTileFixed = 1500, kStore = 0.1, kJoinFixed = 1500, kJoin = 0.4;
+constexpr double kTileFixed = 1500, kStore = 0.1, kJoinFixed = 1000, kJoin = 0.2;
 
-bool shares_sm(const Int4Config& c) { return c.weights == 128 && c.tokens <= 64; }
+/// Whether two blocks fit on an SM.
+bool shares_sm(const Int4Config& c) {
+  const int stage_bytes = c.depth * (c.weights / 2 + 2 * c.tokens);
+  return c.weights <= 128 && c.tokens <= 64 && c.stages * stage_bytes <= 96 << 10;
+}
 
 double cycles(const Int4Config& c, int64_t m, int64_t n, int64_t k, int64_t sms) {
   const int64_t blocks = divide_up(n, int64_t{c.weights} * c.cluster) * c.cluster * divide_up(m, c.tokens) * c.splits;
   // Clusters of more than two leave some SMs unused.
-  const auto turns = static_cast<double>(
-      std::max<int64_t>(1, divide_up(blocks, c.splits > 2 ? std::max<int64_t>(1, sms * 9 / 10) : sms)));
-  // A block that is alone on its SM has too few warps to hide the conversion.
-  const double least = kLeast * (shares_sm(c) && turns > 1 ? 1 : 1.3);
+  const int64_t each = std::max<int64_t>(1, divide_up(blocks, c.splits > 2 ? std::max<int64_t>(1, sms * 9 / 10) : sms));
+  const int together = each > 1 && shares_sm(c) ? 2 : 1;
+  const double busy = together * c.weights / 64.0 * std::hypot(kConvert, kToken * c.tokens);
+  const double latency = kSliceLatency + kStepLatency * 64 / c.depth;
+  const double slices = std::ceil(static_cast<double>(k) / (c.depth * c.splits)) * c.depth / 64;
   const double sums = 1.0 * c.weights * c.tokens;
-  const double product = c.weights / 64.0 * std::ceil(static_cast<double>(k) / (c.depth * c.splits)) * c.depth / 64 *
-                         std::hypot(least, kToken * c.tokens);
-  return turns * (product + kTileFixed + kStore * sums + (c.splits > 1 ? kJoinFixed + kJoin * sums : 0));
+  return static_cast<double>(divide_up(each, together)) *
+         (slices * std::cbrt(std::pow(busy, 3) + std::pow(latency, 3)) + kTileFixed + kStore * sums +
+          (c.splits > 1 ? kJoinFixed + kJoin * sums : 0));
 }
 
 std::vector<Int4Config> candidates(const Int4Form& form, const Target& target) {
   if (!target.has(Feature::wgmma)) return {{64, 8, 128, 6}, {64, 16, 128, 6}, {64, 32, 128, 4}, {128, 64, 128, 3}};
   // Each group of a step has its scales in registers, and so has the next step's.
-  const int deepest = form.group == 128 ? 256 : 128;
+  const int deep = std::min(256, 4 * form.group), deepest = std::min(512, 4 * form.group);
   std::vector<Int4Config> configs;
   for (const int splits : {1, 2, 4}) {
-    for (const int tokens : {8, 16, 32})
-      configs.push_back({128, tokens, deepest, (deepest == 256 ? 1 : 2) * (tokens < 32 ? 4 : 3), 1, splits});
+    for (const int tokens : {8, 16}) {
+      configs.push_back({64, tokens, deepest, 1536 / deepest, 1, splits});
+      configs.push_back({128, tokens, deepest, 1024 / deepest, 1, splits});
+    }
+    for (const int weights : {64, 128}) configs.push_back({weights, 32, deep, 768 / deep, 1, splits});
     configs.push_back({128, 64, 128, splits == 1 ? 4 : 3, 1, splits});
-    configs.push_back({128, 128, 128, 8, 1, splits});
+    for (const int weights : {64, 128}) configs.push_back({weights, 64, deep, 1024 / deep, 1, splits});
+    configs.push_back({128, 128, deep, 768 / deep, 1, splits});
   }
   configs.push_back({256, 96, 128, 8});
   configs.push_back({256, 128, 128, 8});

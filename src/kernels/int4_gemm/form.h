@@ -2,6 +2,7 @@
 
 // What the files of int4_gemm share. docs/formats.md has the layout of the repacked weights.
 
+#include <array>
 #include <string>
 
 #include "heddle/blocks.h"
@@ -13,6 +14,13 @@ inline constexpr int kMxGroup = 32;
 
 /// The power of two whose last place is worth 1 in a 16-bit float, so that a nibble can be put into its fraction.
 inline double unit_power(DType type) { return type == f16 ? 1024 : 128; }
+
+/// Each half of a repacked word holds one weight of each of four pairs. This is where a bit of such a weight lies in
+/// it. An e2m1's are placed so that one shift brings all four to their places in a bf16, for three of the pairs.
+inline int repacked_bit(bool is_mx, int pair, int bit) {
+  if (!is_mx) return 4 * pair + bit;
+  return pair < 3 ? std::array{6, 7, 8, 15}[bit] - 3 * pair : std::array{13, 10, 11, 14}[bit];
+}
 
 /// Only an MMA's left operand can come from registers, so the kernel computes the transpose, w * a^T.
 struct Int4Config {

@@ -78,13 +78,13 @@ class Dequantizer {
   /// Pair `index` of a word's four. Integers come with `unit_power` added.
   Value pair_of(const Value& word, int index) const {
     constexpr int kMaskThenSet = (0xf0 & 0xcc) | 0xaa;
-    const auto moved_by = [&](int bits) {
-      return bits >= 4 * index ? word << (bits - 4 * index) : word >> (4 * index - bits);
-    };
     if (!form_.is_mx)
-      return bitwise(moved_by(0), 0x000f000fU, both_halves(form_.type, unit_power(form_.type)), kMaskThenSet);
+      return bitwise(word >> 4 * index, 0x000f000fU, both_halves(form_.type, unit_power(form_.type)), kMaskThenSet);
     // An e2m1's exponent and fraction, at the low end of a bf16's exponent, are that number over 2^126.
-    const Value tiny = bitwise(moved_by(6), 0x01c001c0U, moved_by(12) & 0x80008000U, kMaskThenSet);
+    const Value tiny =
+        index < 3 ? word << 3 * index & 0x81c081c0U
+                  : bitwise(word >> 7, 0x00400040U,
+                            bitwise(word >> 3, 0x01800180U, word << 1 & 0x80008000U, kMaskThenSet), kMaskThenSet);
     return pairs::multiply(bf16, tiny, both_halves(bf16, 0x1p126));
   }
 

@@ -111,7 +111,7 @@ void define_int4_repack(OperationSignature& op) {
   if (zeros)
     op.launch({record_repack_factors, u8, scale_type}, *zeros, op.output("repacked_zeros", scale_type, extents));
   op.launch({record_repack_factors, scale_type, scale_type}, scales, repacked_scales);
-  op.launch({record_repack_weights, !form.is_mx && !form.has_zeros}, w, repacked_w);
+  op.launch({record_repack_weights, !form.is_mx && !form.has_zeros, form.is_mx}, w, repacked_w);
 }
 
 const Export kInt4Gemm("int4_gemm", define_int4_gemm, int4_gemm_options());

@@ -26,6 +26,16 @@ void draw_weights(const Keys& keys, HostTensors& inputs) {
 
 int nibble(const HostTensor& tensor, int64_t index) { return tensor.bytes[index / 2] >> (index % 2 * 4) & 15; }
 
+/// The weight that has this index before repacking.
+int repacked_nibble(const HostTensor& w, bool is_mx, int64_t index) {
+  const auto word = static_cast<int64_t>(w[index / 32 * 4 + index % 8 / 2]);
+  int bits = 0;
+  for (int bit = 0; bit < 4; ++bit)
+    bits |= static_cast<int>(word >> (index % 2 * 16 + repacked_bit(is_mx, static_cast<int>(index % 32 / 8), bit)) & 1)
+            << bit;
+  return bits;
+}
+
 /// A scale or a zero, wherever its tensor has it.
 double factor(const HostTensor& tensor, int64_t row, int64_t group) {
   if (tensor.shape.size() == 2) return tensor[row * tensor.shape[1] + group];
@@ -39,7 +49,7 @@ Reference gemm_reference(const Keys& keys, const HostTensors& inputs) {
   const auto weight = [&w = inputs.at("w"), &scales = inputs.at("scales"), zeros, k = keys.count("k"),
                        group = keys.count("group")](int64_t row, int64_t at) {
     const bool is_repacked = w.type == i32;
-    const int bits = nibble(w, row * k + (is_repacked ? at / 32 * 32 + at % 8 / 2 * 8 + at % 2 * 4 + at % 32 / 8 : at));
+    const int bits = is_repacked ? repacked_nibble(w, scales.type == u8, row * k + at) : nibble(w, row * k + at);
     const double scale = factor(scales, row, at / group);
     if (scales.type == u8) return decode(e2m1, bits) * std::exp2(scale - 127);
     if (!zeros) return ((is_repacked ? bits : bits ^ 8) - 8) * scale;
@@ -59,10 +69,11 @@ Reference repack_reference(const Keys& keys, const HostTensors& inputs) {
                                                                               int64_t index) -> double {
     if (output == "repacked_w") {
       uint32_t word = is_mx || inputs.contains("zeros") ? 0 : 0x88888888;
-      for (int64_t place = 0; place < 8; ++place)
-        word ^=
-            static_cast<uint32_t>(nibble(inputs.at("w"), index / 4 * 32 + place % 4 * 8 + index % 4 * 2 + place / 4))
-            << 4 * place;
+      for (int place = 0; place < 8; ++place) {
+        const int pair = place / 2, half = place % 2;
+        const int bits = nibble(inputs.at("w"), index / 4 * 32 + index % 4 * 2 + (pair * 8 + half));
+        for (int bit = 0; bit < 4; ++bit) word ^= (bits >> bit & 1U) << (16 * half + repacked_bit(is_mx, pair, bit));
+      }
       return static_cast<int32_t>(word);
     }
     const int64_t together = is_mx ? 2 : 1;

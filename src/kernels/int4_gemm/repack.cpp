@@ -19,7 +19,7 @@ std::pair<Value, Value> own_element(const Value& rows, const Value& columns) {
 
 }  // namespace
 
-Kernel record_repack_weights(const Target& target, bool are_signed) {
+Kernel record_repack_weights(const Target& target, bool are_signed, bool is_mx) {
   return record("int4_repack_weights", target, [&](Signature& sig) {
     const Value n = sig.dim("n");
     const Value bytes = sig.dim("bytes");
@@ -29,7 +29,8 @@ Kernel record_repack_weights(const Target& target, bool are_signed) {
     Operand word = constant(i32, 0);
     for (int pair = 0; pair < 4; ++pair) {
       const Value byte = plain.load({row, column / 4 * 16 + 4 * pair + column % 4}).to(i32) ^ (are_signed ? 0x88 : 0);
-      word = word | ((byte & 15) | byte >> 4 << 16) << 4 * pair;
+      const Value both = (byte & 15) | byte >> 4 << 16;
+      for (int bit = 0; bit < 4; ++bit) word = word | (both >> bit & 0x10001) << repacked_bit(is_mx, pair, bit);
     }
     repacked.store({row, column}, word);
   });
