@@ -37,6 +37,13 @@ Shape corner(const ConfigGrid::Cell& cell, int64_t SizeRange::* end) {
   return sizes;
 }
 
+/// Calls favour round sizes: a power of two most, and then the quarters between two of them.
+double weight_of(const Shape& sizes) {
+  const auto last = static_cast<uint64_t>(std::max<int64_t>(sizes.back(), 1));
+  const uint64_t odd_part = last >> std::countr_zero(last);
+  return odd_part == 1 ? 200 : (odd_part < 8 ? 2 : 1);
+}
+
 /// For each config and cell: its time over that of the cell's best config.
 using Slowdowns = std::vector<std::vector<double>>;
 
@@ -49,29 +56,30 @@ std::vector<double> reached_by(const Slowdowns& slowdowns, const std::vector<siz
   return reached;
 }
 
-size_t best_addition(const Slowdowns& slowdowns, const std::vector<size_t>& kept) {
+size_t best_addition(const Slowdowns& slowdowns, const std::vector<double>& weights, const std::vector<size_t>& kept) {
   const std::vector<double> reached = reached_by(slowdowns, kept);
   std::vector<double> losses(slowdowns.size());
   for (size_t config = 0; config < slowdowns.size(); ++config) {
     for (size_t cell = 0; cell < reached.size(); ++cell) {
       // The square makes one slow cell count for more than many that are nearly right.
       const double excess = std::min(reached[cell], slowdowns[config][cell]) - 1;
-      losses[config] += excess * excess;
+      losses[config] += weights[cell] * excess * excess;
     }
   }
   return std::ranges::min_element(losses) - losses.begin();
 }
 
 /// `kept` starts with those that must stay.
-void keep_best(const Slowdowns& slowdowns, int most_configs, std::vector<size_t>& kept) {
+void keep_best(const Slowdowns& slowdowns, const std::vector<double>& weights, int most_configs,
+               std::vector<size_t>& kept) {
   const auto fixed = std::ssize(kept);
   const auto worst = [&] { return std::ranges::max(reached_by(slowdowns, kept)); };
   while (worst() >= kUnserved || (std::ssize(kept) < most_configs && worst() > kGoodEnough))
-    kept.push_back(best_addition(slowdowns, kept));
+    kept.push_back(best_addition(slowdowns, weights, kept));
   // The first to be taken were compromises, which later ones have made poor use of a place. Each is chosen twice more.
   for (auto turn = 2 * (std::ssize(kept) - fixed); turn > 0; --turn) {
     kept.erase(kept.begin() + fixed);
-    kept.push_back(best_addition(slowdowns, kept));
+    kept.push_back(best_addition(slowdowns, weights, kept));
   }
 }
 
@@ -165,7 +173,10 @@ ConfigGrid cover_with_configs(const std::vector<SizeRange>& sizes, const Chooser
     if (!place.pinned.empty() && std::ranges::count(kept, number_of(place.pinned)) == 0)
       kept.push_back(number_of(place.pinned));
   }
-  keep_best(slowdowns, options.most_configs, kept);
+  std::vector<double> weights;
+  weights.reserve(places.size());
+  for (const Place& place : places) weights.push_back(weight_of(place.high));
+  keep_best(slowdowns, weights, options.most_configs, kept);
   for (const size_t config : kept) grid.configs.push_back(candidates[config]);
   for (size_t cell = 0; cell < places.size(); ++cell) {
     const std::string& pinned = places[cell].pinned;

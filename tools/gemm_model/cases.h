@@ -39,6 +39,11 @@ inline const std::vector<Kind>& kinds() {
   return kKinds;
 }
 
+/// A large product gets fewer configs, in turns that are long enough to meet the card's power limit.
+inline bool is_large(const kernels::GemmForm& form, const kernels::GemmSizes& sizes) {
+  return static_cast<double>(sizes.m * sizes.n * sizes.k * form.input.bytes()) >= 2.5e10;
+}
+
 inline const Kind& kind_named(const std::string& name) {
   const auto found = std::ranges::find(kinds(), name, &Kind::name);
   if (found == kinds().end()) throw Error("there is no kind of GEMM named '" + name + "'");

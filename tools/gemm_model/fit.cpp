@@ -21,47 +21,32 @@ using detail::format;
 using kernels::HopperRates;
 
 /// In the order of `HopperRates`.
-constexpr std::array kNames{"clock",
-                            "launch",
-                            "crowded",
-                            "issue",
-                            "latency",
-                            "landing",
-                            "l2",
-                            "memory",
-                            "cluster_l2",
-                            "clipped",
-                            "last_clipped",
-                            "straddling",
-                            "half_lines",
-                            "contention",
-                            "idle",
-                            "promote",
-                            "lone_promote",
-                            "block_scale",
-                            "store",
-                            "store_fixed",
-                            "activation",
-                            "fused_load",
-                            "join",
-                            "join_fixed",
-                            "cluster",
-                            "cluster_step",
-                            "global_join",
-                            "global_join_fixed",
-                            "mma_energy",
-                            "narrow_mma_energy",
-                            "padding_energy",
-                            "promote_energy",
-                            "shared_energy",
-                            "l2_energy",
-                            "memory_energy",
-                            "output_energy",
-                            "matvec_launch",
-                            "matvec_step",
-                            "matvec_memory",
+constexpr std::array kNames{"clock",          "launch",
+                            "crowded",        "issue",
+                            "latency",        "landing",
+                            "crossbar",       "l2",
+                            "memory",         "clipped",
+                            "last_clipped",   "straddling",
+                            "half_lines",     "contention",
+                            "again",          "idle",
+                            "promote",        "lone_promote",
+                            "block_scale",    "store",
+                            "store_fixed",    "swapped_store",
+                            "activation",     "fused_load",
+                            "join",           "join_fixed",
+                            "cluster",        "cluster_step",
+                            "global_join",    "global_join_fixed",
+                            "mma_energy",     "narrow_mma_energy",
+                            "padding_energy", "promote_energy",
+                            "shared_energy",  "landing_energy",
+                            "l2_energy",      "memory_energy",
+                            "output_energy",  "matvec_launch",
+                            "matvec_step",    "matvec_memory",
                             "matvec_load"};
 using Rates = std::array<double, kNames.size()>;
+
+/// In a short turn the card may draw more than its limit, as if energy cost this much.
+constexpr double kBurst = 0.75;
 
 struct Timed {
   kernels::GemmForm form;
@@ -76,7 +61,10 @@ struct Case {
   std::vector<Timed> configs;
 
   const Timed& fastest() const { return *std::ranges::min_element(configs, {}, &Timed::microseconds); }
-  double expected(const Rates& rates, const Timed& timed) const {
+  double expected(Rates rates, const Timed& timed) const {
+    for (size_t index = 0; index < rates.size() && !is_large(timed.form, sizes); ++index) {
+      if (std::string_view(kNames[index]).ends_with("_energy")) rates[index] *= kBurst;
+    }
     const auto named = std::bit_cast<HopperRates>(rates);
     return kernels::hopper_cycles(named, timed.form, sizes, target) / named.clock;
   }

@@ -18,17 +18,14 @@ using detail::format;
 using kernels::GemmSizes;
 using kernels::Storage;
 
-/// A product that takes this many FLOPs runs at the power limit, so it gets fewer configs and longer turns.
-constexpr double kLarge = 2.5e10, kLongTurn = 0.05, kShortTurn = 0.003;
+constexpr double kLongTurn = 0.05, kShortTurn = 0.003;
 
 struct Case {
   const Kind& kind;
   GemmSizes sizes;
   std::vector<GemmConfig> configs;
 
-  bool is_large() const {
-    return 2.0 * static_cast<double>(sizes.m * sizes.n * sizes.k) >= kLarge * 2 / kind.form.input.bytes();
-  }
+  bool is_large() const { return gemm_model::is_large(kind.form, sizes); }
   tool::Subject subject(const std::string& config) const {
     Keys keys = parse_keys(kind.keys);
     keys.values.insert(

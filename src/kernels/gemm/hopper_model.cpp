@@ -17,6 +17,8 @@ constexpr std::array kUsualClusters{132, 66, 39, 30, 22, 17, 15, 15};
 constexpr int kUsualGigabytesPerSecond = 3352;
 /// The margin on a config of a kind that the rates were not fitted to.
 constexpr double kUnfitted = 1.15;
+/// Above this m, swapping gains nothing.
+constexpr int64_t kMostSwappedRows = 1024;
 
 double real(int64_t number) { return static_cast<double>(number); }
 
@@ -90,6 +92,17 @@ class Estimate {
  private:
   double blocks() const { return c_.tile_m / 64.0; }
 
+  /// A dozen blocks in a row behave as if they shared a way to L2, on which plain loads of one tile merge, and
+  /// multicasts do not.
+  double by_crossbar() const {
+    const double clusters = 12.0 / cover_.cluster;
+    const double down = std::min({real(cover_.down), 1.0 * c_.group / c_.cluster_m, clusters});
+    const double rows = (c_.cluster_n > 1 ? clusters : down) * c_.cluster_m * left_ +
+                        (c_.cluster_m > 1 ? clusters : clusters / down) * c_.cluster_n * right_;
+    const double busy = real(std::min<int64_t>(cover_.clusters, cover_.resident)) * cover_.cluster / target_.sm_count;
+    return 128 * rows * c_.splits * std::sqrt(busy) * r_.crossbar;
+  }
+
   double step() const {
     const bool lone = c_.ping_pong || form_.warpgroups() == 1;
     const double promoting =
@@ -99,13 +112,14 @@ class Estimate {
     const double last_clipped =
         real(std::min<int64_t>(c_.tile_m, cover_.down * c_.cluster_m * c_.tile_m - cover_.rows) +
              std::min<int64_t>(c_.tile_n, cover_.across * c_.cluster_n * c_.tile_n - cover_.columns));
-    const double landing = 128 * r_.landing * (c_.tile_m + c_.tile_n) +
-                           r_.clipped * (c_.tile_m - left_ + c_.tile_n - right_) +
-                           r_.last_clipped * last_clipped / real(cover_.waves);
-    const double leaving_l2 = fetched_ * real(std::min<int64_t>(cover_.clusters, cover_.resident)) *
-                              std::pow(cover_.cluster, r_.cluster_l2) * r_.l2;
+    const double landing =
+        128 * r_.landing * (c_.tile_m + c_.tile_n) +
+        r_.clipped * ((c_.tile_m - left_) / std::sqrt(c_.cluster_n) + (c_.tile_n - right_) / std::sqrt(c_.cluster_m)) +
+        r_.last_clipped * last_clipped / real(cover_.waves);
+    const double leaving_l2 =
+        fetched_ * real(std::min<int64_t>(cover_.clusters, cover_.resident)) * cover_.cluster * r_.l2;
     const double waiting = r_.latency / (form_.stages(target_) - 1);
-    return slowest({multiply, r_.issue, landing, leaving_l2, waiting}) +
+    return slowest({multiply, r_.issue, landing, leaving_l2, by_crossbar(), waiting}) +
            r_.cluster_step * (c_.cluster_m * c_.cluster_n - 1);
   }
 
@@ -115,7 +129,8 @@ class Estimate {
         r_.store * form_.output.bytes() +
         (form_.activation > Activation::none && form_.activation != Activation::relu ? r_.activation : 0) +
         r_.fused_load * (form_.loads_tiles() ? 4 : form_.loads_vectors());
-    return share * each + r_.store_fixed + (c_.splits > 1 ? r_.join_fixed + r_.join * (c_.splits - 1) * share : 0);
+    return share * each + r_.store_fixed + (c_.swapped && form_.stages_output() ? r_.swapped_store : 0) +
+           (c_.splits > 1 ? r_.join_fixed + r_.join * (c_.splits - 1) * share : 0);
   }
 
   double by_tiles() const {
@@ -127,11 +142,12 @@ class Estimate {
 
   double by_memory() const {
     const double rows = real(cover_.rows), columns = real(cover_.columns);
-    const double asked =
-        rows * std::pow(real(cover_.across), r_.contention) + columns * std::pow(real(cover_.down), r_.contention);
+    const double again = rows * (std::pow(real(cover_.across), r_.contention) - 1) +
+                         columns * (std::pow(real(cover_.down), r_.contention) - 1);
+    const double once = (rows + columns) * row_bytes_ + 2 * rows * columns;
     const double idle =
         std::max(0.0, 1 - real(cover_.clusters) * cover_.cluster / real(cover_.waves) / target_.sm_count);
-    return batch_ * (asked * row_bytes_ + 2 * rows * columns) * r_.memory / terabytes_per_second(target_) *
+    return batch_ * (once * r_.memory / terabytes_per_second(target_) + again * row_bytes_ * r_.again) *
            (1 + r_.idle * idle);
   }
 
@@ -150,11 +166,12 @@ class Estimate {
     const double multiplying = useful * (form_.input.bits() == 8 ? r_.narrow_mma_energy : r_.mma_energy) +
                                (c_.tile_m * c_.tile_n / 32.0 - useful) * r_.padding_energy +
                                (form_.promotes ? blocks() * c_.tile_n * r_.promote_energy : 0);
-    const double shared_bytes = 128 * (blocks() * (64 + c_.tile_n) + c_.tile_m + c_.tile_n);
-    const double each_step =
-        multiplying + shared_bytes * r_.shared_energy + fetched_ * r_.l2_energy + wave_bytes() * r_.memory_energy;
+    const double moving = 128 * blocks() * (64 + c_.tile_n) * r_.shared_energy +
+                          128 * (c_.tile_m + c_.tile_n) * r_.landing_energy + fetched_ * r_.l2_energy +
+                          wave_bytes() * r_.memory_energy;
     const double stored = real(cover_.clusters) * c_.cluster_m * c_.cluster_n * left_ * right_ * form_.output.bytes();
-    return (real(cover_.clusters) * cover_.cluster * steps_ * each_step + stored * r_.output_energy) / target_.sm_count;
+    return (real(cover_.clusters) * cover_.cluster * steps_ * (multiplying + moving) + stored * r_.output_energy) /
+           target_.sm_count;
   }
 
   const HopperRates& r_;
@@ -188,6 +205,7 @@ double matvec_cycles(const HopperRates& r, const GemmForm& form, const GemmSizes
 /// Whether a config is of a kind that the rates were fitted to. Most are worth having only to fill a single wave.
 bool is_fitted(const GemmConfig& c, const Cover& cover) {
   if ((c.cluster_m > 1 && cover.rows <= c.tile_m) || (c.cluster_n > 1 && cover.columns <= c.tile_n)) return false;
+  if (c.swapped && cover.columns > kMostSwappedRows) return false;
   if (c.global_splits > 1) return cover.waves == 1 && !c.ping_pong && c.splits == 1 && cover.cluster <= 2;
   if (cover.waves == 1) return !c.ping_pong;
   return c.splits == 1 && cover.cluster <= 2;
@@ -228,7 +246,7 @@ double cycles(const GemmForm& form, const GemmSizes& sizes, const Target& target
 bool is_candidate_width(const GemmConfig& c, int64_t m) {
   if (!c.swapped) return c.tile_n >= 32 && c.tile_n % 16 == 0 && c.cluster_m <= 2;
   const int64_t tiles = divide_up(m, c.tile_n);
-  return c.tile_n == 8 * divide_up(divide_up(m, tiles), 8) && (c.tile_n >= 32 || tiles == 1) && m <= 1024;
+  return c.tile_n == 8 * divide_up(divide_up(m, tiles), 8) && (c.tile_n >= 32 || tiles == 1);
 }
 
 /// The ways to run one tile and cluster.
