@@ -35,7 +35,8 @@ class WgmmaForm : public MainloopForm {
     const int load_budget = by_tma ? (scales ? 40 : 24) : 72;
     // A transform keeps threads busier than the tensor cores. With a small tile, these budgets fit two blocks on an SM.
     const bool shares_sm = by_tma && plan.transforms() && !plan.options.promote && plan.warpgroups() == 2 &&
-                           group_rows() * plan.columns() <= 64 * 64;
+                           group_rows() * plan.columns() <= 64 * 64 &&
+                           2 * plan.options.stages * plan.stage_bytes() < target().shared_bytes;
     // The roles share what the block got at its launch, which is a multiple of 8 for each thread.
     const int groups = plan.warpgroups() + 1;
     const int multiply_budget = shares_sm ? 104 : (512 / groups / 8 * 8 * groups - load_budget) / (groups - 1) / 8 * 8;

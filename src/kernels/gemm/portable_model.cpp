@@ -18,9 +18,10 @@ constexpr double kJoinFixed = 6000, kJoin = 0.004;
 /// Whether ptxas has registers left, beside the accumulators, for the loads and for what is fused in.
 bool has_registers(const GemmForm& form, const Target& target) {
   const int accumulators = form.config.tile_m * form.config.tile_n;
-  // For these targets ptxas widens the operands of an fp8 mma.sync in registers, which leaves too few for the scales.
+  // For these targets ptxas widens the operands of an fp8 mma.sync in registers, which leaves too few for much else.
   const bool widens_fp8 = target.arch == Arch::sm_90 || target.has(Feature::tcgen05);
-  if (widens_fp8 && form.scaling == Scaling::per_block) return accumulators <= 64 * 64;
+  const bool fuses = form.scaling == Scaling::per_block || form.activation != Activation::none;
+  if (widens_fp8 && form.input.is_float() && form.input.bits() == 8 && fuses) return accumulators <= 64 * 64;
   const bool is_crowded = !form.has_dense_operands() || !form.has_dense_extras || form.loads_tiles();
   return accumulators <= (is_crowded ? 64 * 128 : (form.promotes ? 128 * 128 : 128 * 256));
 }
