@@ -65,7 +65,7 @@ def thin() -> Iterator[Case]:
 
 
 def drawn() -> Iterator[Case]:
-    """60 thin and middling shapes that the cost model was not fitted to. Each m is log-uniform; most are multiples of 8."""
+    """60 thin and middling shapes that the cost model was not fitted to, with m log-uniform."""
     dice = random.Random(3)
     shapes: set[tuple[int, int, int]] = set()
     while len(shapes) < 60:
@@ -123,7 +123,7 @@ def swiglu() -> Iterator[Case]:
 
 
 def corners() -> Iterator[Case]:
-    """Unaligned rows, a residual, scales by row and by column, the other types, and rows whose bits do not depend on m."""
+    """Unaligned rows, a residual, scales by row and by column, the other types, and batch invariance."""
     size = 4096
     yield gemm_case(size, size, size - 1, {"cuBLAS": _product}, "corners")
     a, b, residual = (random_bf16(size, size) for _ in range(3))

@@ -67,6 +67,7 @@ void declare_operand_types(OperationSignature& op, GemmForm& form) {
 }
 
 DType usual_output(const GemmForm& form) {
+  if (form.residual == bf16 || form.residual == f16 || form.residual == f32) return *form.residual;
   if (form.input.bits() > 8) return form.input;
   return form.input == i8 && form.scaling == Scaling::none && !form.row_scale && !form.column_scale ? i32 : bf16;
 }
@@ -199,7 +200,8 @@ void define_gemm(OperationSignature& op, const std::optional<EpilogueSignature>&
   form.row_scale = declare_type_of(op, "row_scale", "the type of row_scale[m]");
   form.column_scale = declare_type_of(op, "column_scale", "the type of column_scale[n]");
   form.output = declare_output_type(
-      op, usual_output(form), "bf16, f16, f32 or i32; auto is dtype, bf16 for 8 bits, or i32 for i8 with no scale");
+      op, usual_output(form),
+      "bf16, f16, f32 or i32; auto is the residual's, or else dtype, bf16 for 8 bits, or i32 for i8 with no scale");
   const bool is_fast = op.flag_key("fast_accumulation", false, {.help = "1: fp8 sums stay in the tensor cores"});
   form.promotes = form.input.bits() == 8 && form.input.is_float() && (!is_fast || form.scaling == Scaling::per_block);
   GemmRequest request{.config = declare_config(op)};
