@@ -20,13 +20,15 @@ constexpr double kGoodEnough = 1.01;
 /// The slowdown that stands for a cell which no config serves yet.
 constexpr double kUnserved = 1e3;
 
-/// Each piece ends on a round number, as tiles do.
-std::vector<SizeRange> cut(const SizeRange& range, int pieces_per_octave) {
+/// Each piece ends on a round number, as tiles do, or on one of `ends`.
+std::vector<SizeRange> cut(const SizeRange& range, int pieces_per_octave, const std::set<int64_t>& ends) {
   std::vector<SizeRange> pieces;
   for (int64_t low = range.low; low <= range.high; low = pieces.back().high + 1) {
     const auto step = std::max<int64_t>(
         1, static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(low, 0))) / pieces_per_octave);
-    pieces.push_back({low, std::min(range.high, low < 0 ? -1 : round_up(low, step))});
+    const auto end = ends.lower_bound(low);
+    pieces.push_back(
+        {low, std::min({range.high, low < 0 ? -1 : round_up(low, step), end == ends.end() ? range.high : *end})});
   }
   return pieces;
 }
@@ -83,14 +85,21 @@ void keep_best(const Slowdowns& slowdowns, const std::vector<double>& weights, i
   }
 }
 
-ConfigGrid cut_into_cells(const std::vector<SizeRange>& sizes, int pieces_per_octave, SourceLine at) {
+/// A config that was tuned for one size suits those a little below it, but seldom the next one up.
+ConfigGrid cut_into_cells(const std::vector<SizeRange>& sizes, int pieces_per_octave, const PinnedConfigs& pinned,
+                          SourceLine at) {
+  std::vector<std::set<int64_t>> ends(sizes.size());
+  for (const auto& [tuned, config] : pinned) {
+    if (!std::ranges::equal(sizes, tuned, &SizeRange::contains)) continue;
+    for (size_t axis = 0; axis < sizes.size(); ++axis) ends[axis].insert(tuned[axis]);
+  }
   ConfigGrid grid;
   double count = HUGE_VAL;
   for (int pieces = pieces_per_octave; pieces > 0 && count > kWantedCells; pieces /= 2) {
     grid.axes.clear();
     count = 1;
-    for (const SizeRange& range : sizes)
-      count *= static_cast<double>(grid.axes.emplace_back(cut(range, pieces)).size());
+    for (size_t axis = 0; axis < sizes.size(); ++axis)
+      count *= static_cast<double>(grid.axes.emplace_back(cut(sizes[axis], pieces, ends[axis])).size());
   }
   if (count > kMostCells)
     fail(at, "the sizes that pick a config here range too widely, over {}; narrow them", join(sizes));
@@ -157,7 +166,8 @@ ConfigGrid::Cell ConfigGrid::cell(size_t index) const {
 
 ConfigGrid cover_with_configs(const std::vector<SizeRange>& sizes, const Chooser& chooser, const CoverOptions& options,
                               SourceLine at) {
-  ConfigGrid grid = cut_into_cells(sizes, chooser.last_varies_up_to > 0 ? kPiecesForCalls : kFinestPieces, at);
+  ConfigGrid grid =
+      cut_into_cells(sizes, chooser.last_varies_up_to > 0 ? kPiecesForCalls : kFinestPieces, options.pinned, at);
   const std::vector<Place> places = places_of(grid, chooser, options);
   if (places.empty()) return grid;
   std::set<std::string> distinct;

@@ -129,6 +129,10 @@ std::string handover_fix(const Engine& engine, const Handover& handover) {
         in_one_cluster(run, first, second) ? ", or with sync_cluster if only one cluster shares the memory" : "");
   }
   if (handover.barriers >= 0) {
+    // A producer that comes round to its own copy has not acquired the stage.
+    const int other = code.other_side(handover.barriers);
+    if (first.op == second.op && other >= 0 && !code.first_in(code.role_around(second.op), code.waits_on(other)))
+      return format("{} before {}", wait_on(run, other), code.line(second.op));
     return missing_part(engine, handover, handover.barriers)
         .value_or(format("let every warp {} after {}, and not before; and {} before {}",
                          arrive_on(run, handover.barriers), code.line(first.op), wait_on(run, handover.barriers),

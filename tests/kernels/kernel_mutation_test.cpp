@@ -62,8 +62,7 @@ TEST_CASE("block scales and the matrix-vector form need each of their waits, arr
   CHECK(check_call({{e4m3, {64, 1152}}, {e4m3, {96, 1152}}, {bf16, {64, 96}}, {f32, {64, 9}}, {f32, {1, 9}}}, 1, scaled,
                    {consumers_wait("multiply"),
                     {"cp_async.commit in load", 1, waited},
-                    {"cp_async.wait in load", 1, waited},
-                    {"sync_warp in multiply", 1, "after a tile's last step, the epilogue syncs the warp too"}}) > 10);
+                    {"cp_async.wait in load", 1, waited}}) > 10);
   const auto matvec = [](const std::vector<Tensor>& t) {
     return gemm_call({}, t[0], t[1], t[2], {.config = parse_gemm_config("16x8,splits=4,matvec")});
   };

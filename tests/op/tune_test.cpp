@@ -22,11 +22,13 @@ Kernel write_threads(const Target& target, int threads) {
 }
 
 /// y[0] tells which config ran.
-Operation telltale() {
-  return define("telltale", [](OperationSignature& op) {
+Operation telltale(int64_t varies_up_to = 0) {
+  return define("telltale", [=](OperationSignature& op) {
     const SizeExpr n = op.dim("n");
     const TensorExpr y = op.output("y", i32, {n});
-    op.on_call([&] { op.launch({write_threads, std::stoi(op.choose({n}, one_of({"32", "64", "96"})))}, y); });
+    Chooser chooser = one_of({"32", "64", "96"});
+    chooser.last_varies_up_to = varies_up_to;
+    op.on_call([&] { op.launch({write_threads, std::stoi(op.choose({n}, chooser))}, y); });
   });
 }
 
@@ -59,6 +61,16 @@ TEST_CASE("a tuning is kept for its sizes, on disk too, until it is made again")
   CHECK(config_for(operation, 7) == 96);
   tune(operation, device(), {{"y", y}}, {}, favouring("64", true));
   CHECK(config_for(operation, 7) == 64);
+}
+
+TEST_CASE("where a size varies, neighbours keep their own tunings") {
+  const FreshCache cache;
+  const Operation operation = telltale(8192);
+  tune(operation, device(), {{"y", poisoned(i32, {520})}}, {}, favouring("96"));
+  tune(operation, device(), {{"y", poisoned(i32, {521})}}, {}, favouring("64"));
+  CHECK(config_for(operation, 520) == 96);
+  CHECK(config_for(operation, 521) == 64);
+  CHECK(config_for(operation, 522) == 32);
 }
 
 TEST_CASE("a tuning goes into bundles") {

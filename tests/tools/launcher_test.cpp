@@ -47,7 +47,7 @@ TEST_CASE("tune keeps the fastest config, and needs a GPU") {
   CHECK(simulated.status == 2);
   check_mentions(simulated.err, {"needs a GPU"});
   if (device().is_simulated()) return;
-  const Json choice = heddle("tune int4_gemm m=16 n=512 k=1024 --json").json().at("choices").at(0);
+  const Json choice = heddle("tune int4_gemm m=16 n=512 k=1024 --json --device cuda").json().at("choices").at(0);
   REQUIRE(choice.at("trials").size() > 1);
   for (const Json& trial : choice.at("trials")) CHECK(trial.at("microseconds") > 0);
   CHECK(std::ranges::count(choice.at("trials"), choice.at("best"),

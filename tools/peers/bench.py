@@ -14,7 +14,7 @@ import sample_cases
 import torch
 from cases import Case
 from chart import Result, draw
-from timing import race
+from timing import MEASURED_SECONDS, race
 
 #: Below this, errors are those of f32 itself, and their ratio means nothing.
 NEGLIGIBLE_ERROR = 5e-7
@@ -22,7 +22,7 @@ SAME_FUNCTION = 0.1
 GROUPS = gemm_cases.GROUPS | quantized_cases.GROUPS | cases.GROUPS | sample_cases.GROUPS
 
 
-def measure(case: Case) -> list[Result]:
+def measure(case: Case, turn_seconds: float) -> list[Result]:
     """Checks every contender, then times them."""
     contenders = [case.ours, *case.peers.values()]
     errors = [float((case.sample(run()).double() - case.exact).norm() / case.exact.norm()) for run in contenders]
@@ -32,7 +32,7 @@ def measure(case: Case) -> list[Result]:
         )
     if not max(errors[1:]) < SAME_FUNCTION:
         sys.exit(f"{case.group}, {case.name}: a peer's error is {max(errors[1:]):.2e}, so it computes something else")
-    rates = [case.work / seconds for seconds in race(contenders)]
+    rates = [case.work / seconds for seconds in race(contenders, turn_seconds)]
     return [
         Result(case.group, case.name, peer, case.unit, rates[0], rate, errors[0], error)
         for peer, rate, error in zip(case.peers, rates[1:], errors[1:], strict=True)
@@ -43,6 +43,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(GROUPS), help="the groups to run")
     parser.add_argument("--ampere", action="store_true", help="race the sm_80 forms of gemm and attention")
+    parser.add_argument(
+        "--seconds", type=float, default=MEASURED_SECONDS, help="that a turn settles, and then measures"
+    )
     parser.add_argument("--json", type=Path, help="write the results here")
     parser.add_argument("--chart", type=Path, help="draw them here, as an SVG")
     options = parser.parse_args()
@@ -59,7 +62,7 @@ def main() -> None:
     results = []
     for group in options.only or groups:
         for case in groups[group]():
-            for r in measure(case):
+            for r in measure(case, options.seconds):
                 results.append(r)
                 print(
                     f"| {r.group} | {r.case} | {r.rate:.4g} {r.unit} | {r.peer} | {r.peer_rate:.4g} | {r.ratio:.3f}"

@@ -30,13 +30,13 @@ def _seconds_each(graph: torch.cuda.CUDAGraph, replays: int) -> float:
     return float(marks[0].elapsed_time(marks[1])) / 1e3 / replays
 
 
-def race(contenders: Sequence[Work]) -> list[float]:
+def race(contenders: Sequence[Work], measured_seconds: float = MEASURED_SECONDS) -> list[float]:
     """The seconds of each, captured in a graph. Each has the card alone, twice, in the order A B B A: in short turns
     they would share one power budget, and a wasteful one would run on what its rival saved."""
     runs = max(1, round(GRAPH_SECONDS / _seconds_each(_capture(contenders[0], 1), 1)))
     graphs = [_capture(work, runs) for work in contenders]
     seconds = [0.0] * len(graphs)
     for index in [*range(len(graphs)), *reversed(range(len(graphs)))]:
-        replays = 1 + int(MEASURED_SECONDS / _seconds_each(graphs[index], 1))
+        replays = 1 + int(measured_seconds / _seconds_each(graphs[index], 1))
         seconds[index] += _seconds_each(graphs[index], replays) / (2 * runs)
     return seconds

@@ -8,6 +8,7 @@ namespace heddle::detail {
 
 namespace {
 
+constexpr int64_t kStages = 3;
 constexpr int kStageSteps = 4;
 /// After the rows' scales: room for 32 pieces, and 8 more so that a stage's steps start in different banks.
 constexpr int kPieceRoom = 40;
@@ -25,9 +26,6 @@ Fragment spread(const Layout& layout, const Fragment& of_rows, const std::functi
     pieces.push_back(broadcast(of_rows * of_piece(piece), layout.narrowed(1, width)));
   return concatenate(pieces, 1);
 }
-
-/// The loader is at most the operands' stages ahead, and so with this many it seldom waits here.
-int64_t stages_for(const MainloopPlan& plan) { return divide_up(plan.options.stages, kStageSteps) + 1; }
 
 void copy_one(const View& from, const Operand& position, const View& to, const Operand& place) {
   copy_async(from(range(position, 1)), to(range(place, 1)), {.threads = 1});
@@ -56,15 +54,15 @@ std::vector<Fragment> load_block_scales(const BlockScales& scales, const Mainloo
 
 ScaleRing::ScaleRing(const MainloopPlan& plan, int reading_warps)
     : plan(plan),
-      buffer(shared("scales", f32, {stages_for(plan), kStageSteps, plan.rows() + kPieceRoom})),
+      buffer(shared("scales", f32, {kStages, kStageSteps, plan.rows() + kPieceRoom})),
       pipeline("scales", {.producer = async_copiers(1, buffer), .consumer = warp_readers(reading_warps)}) {}
 
 int64_t ScaleRing::shared_bytes(const MainloopPlan& plan) {
-  return plan.stages_scales() ? stages_for(plan) * kStageSteps * (plan.rows() + kPieceRoom) * f32.bytes() : 0;
+  return plan.stages_scales() ? kStages * kStageSteps * (plan.rows() + kPieceRoom) * f32.bytes() : 0;
 }
 
-void ScaleLoader::load(const Tile& tile, const Value& first_step, const Value& step) {
-  if_((step & (kStageSteps - 1)) == 0, [&] {
+void ScaleLoader::load(const Tile& tile, const Value& first_step, const Value& steps) {
+  for_(0, steps, kStageSteps, [&](const Value& step) {
     slot_.acquire();
     load_stage(tile, first_step + step);
     slot_.commit();

@@ -10,11 +10,11 @@ namespace heddle::detail {
 /// Straight from global memory: the factors for each `b`, whose sums have the step's layout.
 std::vector<Fragment> load_block_scales(const BlockScales& scales, const MainloopStep& step);
 
-/// A ring in shared memory beside that of the operands. The loading warp fills it with cp.async, which unlike TMA takes
-/// any strides and any first row. A stage holds several steps, so that scales that lie row by row come in runs.
+/// A ring in shared memory beside that of the operands. A warp of its own fills it with cp.async, which unlike TMA
+/// takes any strides and any first row. A stage holds several steps, so that scales that lie row by row come in runs.
 struct ScaleRing {
   ScaleRing(const MainloopPlan& plan, int reading_warps);
-  /// For the plan's present count of stages; 0 if it stages no scales.
+  /// 0 if the plan stages no scales.
   static int64_t shared_bytes(const MainloopPlan& plan);
 
   const MainloopPlan& plan;
@@ -23,12 +23,10 @@ struct ScaleRing {
   const Pipeline pipeline;
 };
 
-/// In both of these, `step` counts from 0 in each tile.
 class ScaleLoader {
  public:
   explicit ScaleLoader(const ScaleRing& ring) : ring_(ring), slot_(ring.pipeline.producer()) {}
-  /// The tile's step 0 is `first_step` of the whole of K.
-  void load(const Tile& tile, const Value& first_step, const Value& step);
+  void load(const Tile& tile, const Value& first_step, const Value& steps);
 
  private:
   void load_stage(const Tile& tile, const Value& first) const;
@@ -37,6 +35,7 @@ class ScaleLoader {
   Slot slot_;
 };
 
+/// Its `step` counts from 0 in each tile.
 class ScaleReader {
  public:
   explicit ScaleReader(const ScaleRing& ring) : ring_(ring), slot_(ring.pipeline.consumer()) {}

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "runtime/support.h"
-#include "src/blocks/mainloop/block_scales.h"
 
 namespace heddle::detail {
 
@@ -22,7 +21,6 @@ MainloopPlan with_stages(MainloopPlan plan, int64_t other_bytes) {
       shared_bytes_left() - kBarriersAndPadding - other_bytes - Epilogue::shared_bytes(epilogue_options(plan));
   int& stages = plan.options.stages;
   stages = static_cast<int>(std::min<int64_t>(stages == 0 ? usual : stages, room / plan.stage_bytes()));
-  while (stages >= 2 && stages * plan.stage_bytes() + ScaleRing::shared_bytes(plan) > room) --stages;
   if (stages < 2) {
     fail<ResourceError>(plan.at,
                         "a mainloop needs 2 stages of {} bytes, but only {} bytes of shared memory are left for them; "

@@ -24,7 +24,7 @@ struct Steps {
 class WgmmaForm : public MainloopForm {
  public:
   explicit WgmmaForm(const MainloopPlan& settled)
-      : MainloopForm(settled, SplitSums::shared_bytes(settled)),
+      : MainloopForm(settled, SplitSums::shared_bytes(settled) + ScaleRing::shared_bytes(settled)),
         split_sums(plan.options.cluster->z > 1 ? std::optional(SplitSums(plan)) : std::nullopt),
         ring("operands", {.producer = producer(), .consumer = consumer()}),
         scales(plan.stages_scales() ? std::optional(ScaleRing(plan, reading_warps())) : std::nullopt) {}
@@ -40,7 +40,7 @@ class WgmmaForm : public MainloopForm {
     // The roles share what the block got at its launch, which is a multiple of 8 for each thread.
     const int groups = plan.warpgroups() + 1;
     const int multiply_budget = shares_sm ? 104 : (512 / groups / 8 * 8 * groups - load_budget) / (groups - 1) / 8 * 8;
-    return {{"load", {.warps = by_tma ? 1 : 4, .registers = has_budgets ? load_budget : 0}, true, false},
+    return {{"load", {.warps = by_tma ? (scales ? 2 : 1) : 4, .registers = has_budgets ? load_budget : 0}, true, false},
             {"multiply", {4 * plan.warpgroups(), has_budgets ? multiply_budget : 0}, false, true}};
   }
 
@@ -74,38 +74,59 @@ class WgmmaForm : public MainloopForm {
   }
 };
 
+/// Brings one tile's operands.
+void load_steps(const WgmmaForm& form, Slot& slot, const Product& product, const Steps& steps) {
+  const auto bring = [&](const View& from, const View& stages) {
+    // Memory serves two steps of a row faster than one at a time.
+    if (form.plan.has_dense_operands()) return slot.load(from, stages, {.l2_promotion = 256});
+    copy_by_threads(from, stages[slot]);
+  };
+  profile("load", [&] {
+    for_(steps.count, [&](const Value& step) {
+      const Slice depth = chunk(steps.first + step, form.plan.options.depth);
+      slot.acquire();
+      bring(product.a(all, depth), form.a_stages);
+      for (int half = 0; half < form.plan.halves(); ++half)
+        bring(product.b[half](all, depth), form.b_stages(all, form.half(half)));
+      slot.commit();
+      ++slot;
+    });
+  });
+}
+
 class Loader : public MainloopPosition {
  public:
-  explicit Loader(const WgmmaForm& form) : form_(form), slot_(form.ring.producer()) {
-    if (form.scales) scales_.emplace(*form.scales);
+  explicit Loader(const WgmmaForm& form) : form_(form), slot_(form.ring.producer()) {}
+
+  void multiply(const Product& product, const FinishTile&) override {
+    load_steps(form_, slot_, product, form_.steps_of(product));
+  }
+
+ private:
+  const WgmmaForm& form_;
+  Slot slot_;
+};
+
+/// A second warp copies the block scales. That takes about as long as a step, and would hold up the operands' loads.
+class LoaderWithScales : public MainloopPosition {
+ public:
+  LoaderWithScales(const WgmmaForm& form, const ScaleRing& scales)
+      : form_(form), slot_(std::make_shared<Slot>(form.ring.producer_at(0, 1))), scales_(scales) {
+    // The other blocks' releases must have come before this one ends.
+    if (cluster_size(ClusterAxes::xy) > 1) defer([slot = slot_] { if_(warp_in_role() == 0, [&] { slot->drain(); }); });
   }
 
   void multiply(const Product& product, const FinishTile&) override {
     const Steps steps = form_.steps_of(product);
-    profile("load", [&] {
-      for_(steps.count, [&](const Value& step) {
-        const Slice depth = chunk(steps.first + step, form_.plan.options.depth);
-        slot_.acquire();
-        bring(product.a(all, depth), form_.a_stages);
-        for (int half = 0; half < form_.plan.halves(); ++half)
-          bring(product.b[half](all, depth), form_.b_stages(all, form_.half(half)));
-        slot_.commit();
-        ++slot_;
-        if (scales_) scales_->load(product.tile, steps.first, step);
-      });
-    });
+    if_(
+        warp_in_role() == 0, [&] { load_steps(form_, *slot_, product, steps); },
+        [&] { scales_.load(product.tile, steps.first, steps.count); });
   }
 
  private:
-  void bring(const View& from, const View& stages) const {
-    // Memory serves two steps of a row faster than one at a time.
-    if (form_.plan.has_dense_operands()) return slot_.load(from, stages, {.l2_promotion = 256});
-    copy_by_threads(from, stages[slot_]);
-  }
-
   const WgmmaForm& form_;
-  Slot slot_;
-  std::optional<ScaleLoader> scales_;
+  const std::shared_ptr<Slot> slot_;
+  ScaleLoader scales_;
 };
 
 class Multiplier : public MainloopPosition {
@@ -304,6 +325,7 @@ class Multiplier : public MainloopPosition {
 };
 
 std::shared_ptr<MainloopPosition> WgmmaForm::start(const MainloopRole& role) const {
+  if (role.loads && scales) return std::make_shared<LoaderWithScales>(*this, *scales);
   if (role.loads) return std::make_shared<Loader>(*this);
   return std::make_shared<Multiplier>(*this);
 }
