@@ -3,6 +3,7 @@
 #include "heddle/op/signature.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/support.h"
 #include "src/op/tracer.h"

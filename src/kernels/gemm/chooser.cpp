@@ -114,7 +114,7 @@ GemmConfig choose_grouped_config(OperationSignature& op, const GemmForm& form, c
     configured.config = parse_gemm_config(config);
     const int64_t height = int64_t{configured.config.tile_m} * configured.config.cluster_m;
     const bool serves = std::isfinite(model_of(form).cycles(configured, {}, op.target()));
-    return serves ? static_cast<double>(rows[0] + height / 2) : HUGE_VAL;
+    return serves ? static_cast<double>(2 * rows[0] + height) : HUGE_VAL;
   };
   const auto configs = [&](const Shape& rows) { return grouped_configs(form, rows[0]); };
   const auto rule = [&](const Shape& rows) {
