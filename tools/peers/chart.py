@@ -31,7 +31,7 @@ def draw(results: Sequence[Result], device: str) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="900" height="{bottom + ROW}" font-family="sans-serif"'
         ' font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="10" y="20" font-weight="bold">Speed over the peer\'s, in bf16, on an {escape(device)}</text>',
+        f'<text x="10" y="20" font-weight="bold">Speed over the peer\'s, on an {escape(device)}</text>',
     ]
     for index, result in enumerate(results):
         top, width = ROW * (index + 2), round(UNIT * min(result.ratio, LONGEST))
