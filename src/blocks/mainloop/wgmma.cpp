@@ -107,7 +107,7 @@ class Loader : public MainloopPosition {
   Slot slot_;
 };
 
-/// A second warp copies the block scales. That takes about as long as a step, and would hold up the operands' loads.
+/// A second warp copies the block scales, so that the operands' loads never wait behind them.
 class LoaderWithScales : public MainloopPosition {
  public:
   LoaderWithScales(const WgmmaForm& form, const ScaleRing& scales)

@@ -39,6 +39,8 @@ struct HopperRates {
 
 extern const HopperRates kHopperRates;
 
+/// Whether ptxas has registers left, beside the accumulators, for what is fused in.
+bool has_room_to_fuse(const GemmForm& form);
 /// The form's own config must be able to work.
 double hopper_cycles(const HopperRates& rates, const GemmForm& form, const GemmSizes& sizes, const Target& target);
 
