@@ -137,7 +137,7 @@ TEST_CASE("gemm scales e4m3 by tensor and by block") {
   const Buffer a_scale = device().upload(f32, {p.m, 3}, of_a);
   const Buffer b_scale = device().upload(f32, {2, 3}, of_b);
   check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale}), scaled);
-  const char* largest = device().target().has(Feature::tcgen05) ? "64x32" : "128x128";
+  const char* largest = device().target().has(Feature::tcgen05) ? "128x64" : "128x128";
   for (const std::string& config : configs({"256x64", "192x128", "128x64,splits=2"}, {largest, "64x64"}, e4m3))
     check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale, .config = parse_gemm_config(config)}), scaled);
 }

@@ -98,7 +98,6 @@ class Worker : public MainloopPosition {
     for_(ceil_div(product.a.size(1), options_.depth), [&](const Value& step) {
       const std::vector<Copy> copies = copies_of(product, step + (stages - 1), filling.get());
       const std::vector<Fragment> loaded = ahead.advance(step);
-      std::vector<Fragment> factors;
       std::vector<Fragment> partial = options_.promote ? zero_sums() : std::vector<Fragment>();
       for (int slice = 0; slice < slices; ++slice) {
         const Operands present = next;
@@ -107,8 +106,6 @@ class Worker : public MainloopPosition {
           commit_copies();
           wait_copies(stages - 2);
           sync_role();
-          // No sooner, or they would take registers that the other slices need.
-          factors = factors_of({part, step, sums[0].layout()});
           filling = reading;
           reading = select(reading == stages - 1, 0, reading + 1);
         }
@@ -117,6 +114,8 @@ class Worker : public MainloopPosition {
         for (size_t index = first_copy(slice); index < first_copy(slice + 1); ++index) start(copies[index]);
         multiply_slice(options_.promote ? partial : sums, present, slice, loaded);
       }
+      // No sooner, or they would take registers that the slices need.
+      const std::vector<Fragment> factors = factors_of({part, step, sums[0].layout()});
       for (size_t half = 0; half < partial.size(); ++half)
         sums[half] = factors.empty() ? sums[half] + partial[half] : fma(partial[half], factors[half], sums[half]);
     });
