@@ -4,16 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from torch_support import DEVICE, integers, needs_gpu, torch
 
 import heddle
 
-torch = pytest.importorskip("torch")
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 F = torch.nn.functional
-
-
-def integers(*shape: int, dtype: Any = None) -> Any:
-    return torch.randint(-2, 3, shape).to(DEVICE).to(dtype or torch.bfloat16)
 
 
 def exact(tensor: Any) -> Any:
@@ -71,7 +66,7 @@ def test_int4_gemm_takes_plain_and_repacked_weights() -> None:
         assert torch.equal(heddle.int4_gemm(a, *tensors, group=64).cpu(), product(a, weights.flatten(1)).bfloat16())
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+@needs_gpu
 def test_a_call_that_tunes_gives_its_result_once(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("HEDDLE_CACHE_DIR", str(tmp_path))
     a, b, c = integers(24, 64), integers(40, 64), integers(24, 40, dtype=torch.float32)

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from torch_support import DEVICE, integers, needs_gpu, torch
 
 import heddle
 
-torch = pytest.importorskip("torch")
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 pytest.importorskip("torch._dynamo.testing")
 F = torch.nn.functional
 
@@ -21,10 +19,6 @@ F = torch.nn.functional
 @pytest.fixture(scope="module")
 def kernels() -> heddle.Module:
     return heddle.build(Path(__file__).with_name("kernels.cpp"))
-
-
-def integers(*shape: int, dtype: Any = None, grad: bool = False) -> Any:
-    return torch.randint(-2, 3, shape).to(DEVICE, dtype or torch.bfloat16).requires_grad_(grad)
 
 
 def floats(*shape: int, grad: bool = False) -> Any:
@@ -163,7 +157,7 @@ def test_rows_may_depend_on_data() -> None:
 
 
 def test_an_exported_program_loads_in_another_process(tmp_path: Path) -> None:
-    class Layer(torch.nn.Module):  # type: ignore[name-defined, misc]
+    class Layer(torch.nn.Module):  # type: ignore[misc]
         def forward(self, a: Any, b: Any) -> Any:
             return heddle.gemm(a, b, out_dtype=torch.float32)
 

@@ -4,18 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from torch_support import DEVICE, integers, needs_gpu, torch
 
 import heddle
 
-torch = pytest.importorskip("torch")
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
-
 FIXTURE = Path(__file__).parents[1] / "runtime" / "fixtures" / "version_1.heddle"
-
-
-def integers(*shape: int) -> Any:
-    return torch.randint(-2, 3, shape).to(DEVICE, torch.bfloat16)
 
 
 def product(a: Any, b: Any) -> Any:

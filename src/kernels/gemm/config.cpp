@@ -86,9 +86,8 @@ const char* GemmForm::problem(const Target& target) const {
   }
   if (input == i8 && c.tile_n > 24 && c.tile_n % 16 != 0)
     return "for i8, a tile's columns above 24 are a multiple of 16";
-  const int registers = (group_rows() + (promotes ? 64 : 0)) * c.tile_n / 128;
   const int most = !has_dense_operands() ? 128 : (promotes && scaling != Scaling::per_block ? 208 : 192);
-  if (group_rows() > 128 || registers > (warpgroups() == 3 ? (promotes && has_dense_operands() ? 128 : 96) : most))
+  if (group_rows() > 128 || accumulators() > (warpgroups() == 3 ? (promotes && has_dense_operands() ? 128 : 96) : most))
     return "its sums do not fit in the registers";
   const int columns = c.tile_n / (gated() ? 2 : 1);
   const bool left_fits =

@@ -67,6 +67,8 @@ struct GemmForm {
   int warpgroups() const { return config.tile_m == 192 ? 3 : (config.ping_pong || config.tile_m > 64 ? 2 : 1); }
   /// The rows that one warpgroup sums.
   int group_rows() const { return config.ping_pong ? config.tile_m : config.tile_m / warpgroups(); }
+  /// The registers that each thread's sums take, with those of the product that waits to be promoted.
+  int accumulators() const { return (group_rows() + (promotes ? 64 : 0)) * config.tile_n / 128; }
   /// Of the blocks that split a tile's K, this many each finish an equal share of its columns.
   int owners() const;
   /// Block scales, or a third warpgroup, take room in shared memory, and leave each warp one buffer for c.

@@ -45,6 +45,9 @@ struct Cover {
         resident(resident_clusters(target, cluster)),
         waves(std::max<int64_t>(1, divide_up(clusters, resident))) {}
 
+  /// The clusters that run at one time.
+  double at_once() const { return real(std::min<int64_t>(clusters, resident)); }
+
   int64_t rows, columns, down, across, clusters;
   int cluster, resident;
   int64_t waves;
@@ -99,7 +102,7 @@ class Estimate {
     const double down = std::min({real(cover_.down), 1.0 * c_.group / c_.cluster_m, clusters});
     const double rows = (c_.cluster_n > 1 ? clusters : down) * c_.cluster_m * left_ +
                         (c_.cluster_m > 1 ? clusters : clusters / down) * c_.cluster_n * right_;
-    const double busy = real(std::min<int64_t>(cover_.clusters, cover_.resident)) * cover_.cluster / target_.sm_count;
+    const double busy = cover_.at_once() * cover_.cluster / target_.sm_count;
     return 128 * rows * c_.splits * std::sqrt(busy) * r_.crossbar;
   }
 
@@ -116,8 +119,7 @@ class Estimate {
         128 * r_.landing * (c_.tile_m + c_.tile_n) +
         r_.clipped * ((c_.tile_m - left_) / std::sqrt(c_.cluster_n) + (c_.tile_n - right_) / std::sqrt(c_.cluster_m)) +
         r_.last_clipped * last_clipped / real(cover_.waves);
-    const double leaving_l2 =
-        fetched_ * real(std::min<int64_t>(cover_.clusters, cover_.resident)) * cover_.cluster * r_.l2;
+    const double leaving_l2 = fetched_ * cover_.at_once() * cover_.cluster * r_.l2;
     const double waiting = r_.latency / (form_.stages(target_) - 1);
     return slowest({multiply, r_.issue, landing, leaving_l2, by_crossbar(), waiting}) +
            r_.cluster_step * (c_.cluster_m * c_.cluster_n - 1);
@@ -153,7 +155,7 @@ class Estimate {
 
   /// The rows and columns that the blocks of one wave span, which they share through L2, as bytes of a step.
   double wave_bytes() const {
-    const double at_once = real(std::min<int64_t>(cover_.clusters, cover_.resident));
+    const double at_once = cover_.at_once();
     const double across = real(cover_.across);
     const double down = std::min(real(cover_.down), std::max(1.0 * c_.group / c_.cluster_m, at_once / across));
     const double wide = std::min(across, at_once / down);

@@ -7,8 +7,7 @@ namespace heddle::kernels {
 
 bool has_room_to_fuse(const GemmForm& form) {
   // Each of three warpgroups has 80 registers fewer than each of two, and ptxas less room to move.
-  const int accumulators =
-      (form.group_rows() + (form.promotes ? 64 : 0)) * form.config.tile_n / 128 + (form.warpgroups() == 3 ? 88 : 0);
+  const int accumulators = form.accumulators() + (form.warpgroups() == 3 ? 88 : 0);
   // These address what is fused in by many narrow pieces, or across its rows.
   const bool is_awkward = form.config.swapped || form.config.tile_n % 32 != 0;
   if (is_awkward && (form.loads_tiles() || (form.loads_vectors() && form.output == f32)) && accumulators > 96)

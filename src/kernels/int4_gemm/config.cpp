@@ -11,7 +11,7 @@ namespace heddle::kernels {
 namespace {
 
 /// In cycles of an SM, for a slice of 64 x 64 weights: converting it, and multiplying it by each token. Then the
-/// latency that a warpgroup meets in each slice, and in each step. They are fitted to an H100 and an H200.
+/// latency that a warpgroup meets in each slice, and in each step. They are fitted to an H200.
 constexpr double kConvert = 131, kToken = 2, kSliceLatency = 140, kStepLatency = 400;
 /// For a tile: starting and storing it, and for each sum; and joining the splits, for each sum that is sent.
 constexpr double kTileFixed = 1500, kStore = 0.1, kJoinFixed = 1000, kJoin = 0.2;
