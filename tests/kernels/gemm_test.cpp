@@ -140,6 +140,15 @@ TEST_CASE("gemm scales e4m3 by tensor and by block") {
   const char* largest = device().target().has(Feature::tcgen05) ? "128x64" : "128x128";
   for (const std::string& config : configs({"256x64", "192x128", "128x64,splits=2"}, {largest, "64x64"}, e4m3))
     check_equal(p.run({.a_scale = a_scale, .b_scale = b_scale, .config = parse_gemm_config(config)}), scaled);
+
+  // A wide tile takes scales that lie by column as they are, and others too if it may not copy them.
+  const Buffer columns =
+      device().upload(f32, {3, 132}, tabulate(396, [&](int64_t i) { return of_a[i % 132 % p.m * 3 + i / 132]; }));
+  for (const Tensor& scales : {Tensor(columns.data, f32, {p.m, 3}, {1, 132}), Tensor(a_scale)}) {
+    GemmOptions options{.a_scale = scales, .b_scale = b_scale, .config = parse_gemm_config(largest)};
+    options.temporaries = false;
+    check_equal(p.run(options), scaled);
+  }
 }
 
 TEST_CASE("a split gemm gives the same bits every time") {

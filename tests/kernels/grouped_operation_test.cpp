@@ -56,6 +56,8 @@ TEST_CASE("grouped_gemm fuses SwiGLU, gathers, and takes block scales, on every 
     check_against_reference("grouped_gemm", "groups=3 m=70 n=48 k=44 tokens=20 activation=swiglu dtype=f16", on);
     if (on.target().has(Feature::fp8))
       check_against_reference("grouped_gemm", "groups=3 m=70 n=256 k=144 tokens=20 activation=swiglu dtype=e4m3", on);
+    if (on.target().has(Feature::wgmma))
+      check_against_reference("grouped_gemm", "groups=5 m=301 n=136 k=656 dtype=e4m3 config=256x128", on);
   });
 }
 

@@ -10,16 +10,18 @@ namespace heddle::detail {
 /// Straight from global memory: the factors for each `b`, whose sums have the step's layout.
 std::vector<Fragment> load_block_scales(const BlockScales& scales, const MainloopStep& step);
 
-/// A ring in shared memory beside that of the operands. A warp of its own fills it with cp.async, which unlike TMA
-/// takes any strides and any first row. A stage holds several steps, so that scales that lie row by row come in runs.
+/// A ring in shared memory beside that of the operands, which a warp of its own fills. A stage holds several steps.
+/// The scales of `a` come by TMA if they lie by column. Any others come by cp.async, four bytes at a time, which takes
+/// any strides but slows the widest tiles by a tenth.
 struct ScaleRing {
   ScaleRing(const MainloopPlan& plan, int reading_warps);
   /// 0 if the plan stages no scales.
   static int64_t shared_bytes(const MainloopPlan& plan);
 
   const MainloopPlan& plan;
-  /// [stages, steps, the scales of the rows and then those of the pieces].
-  const View buffer;
+  const bool rows_by_tma;
+  /// [stages, steps, scales].
+  const View of_rows, of_pieces;
   const Pipeline pipeline;
 };
 
@@ -29,7 +31,8 @@ class ScaleLoader {
   void load(const Tile& tile, const Value& first_step, const Value& steps);
 
  private:
-  void load_stage(const Tile& tile, const Value& first) const;
+  void load_rows(const Tile& tile, const Value& first) const;
+  void load_pieces(const Tile& tile, const Value& first) const;
 
   const ScaleRing& ring_;
   Slot slot_;
@@ -41,7 +44,7 @@ class ScaleReader {
   explicit ScaleReader(const ScaleRing& ring) : ring_(ring), slot_(ring.pipeline.consumer()) {}
   void start_step(const Value& step) const;
   /// For each `b`: the factors of these rows of the tile, whose sums have `layout`.
-  std::vector<Fragment> factors(const Value& step, const Slice& rows, const Layout& layout) const;
+  std::vector<Fragment> factors(const Tile& tile, const Value& step, const Slice& rows, const Layout& layout) const;
   void end_step(const Value& step, const Value& steps);
   /// Passes over a tile that another warpgroup takes.
   void skip(const Value& steps);

@@ -167,7 +167,8 @@ class Multiplier : public MainloopPosition {
     if (form_.split_sums) form_.split_sums->make_room();
     profile("mainloop", [&] {
       if (form_.plan.transforms()) return sum_transformed(sums, tile, steps);
-      if (options_.promote) return sum_promoted(sums, tile, steps);
+      if (options_.scale || options_.block_scales) return sum_scaled(sums, tile, steps);
+      if (options_.promote) return sum_promoted(sums, steps.count);
       sum_overlapped(sums, steps.count);
     });
 
@@ -206,16 +207,32 @@ class Multiplier : public MainloopPosition {
     return {part, index, Layout::accumulator(kBlockRows, form_.plan.columns())};
   }
 
-  /// A warpgroup promotes while another has the tensor cores, so all else must stay off the way from the end of one MMA
-  /// to the start of the next. It fetches the factors, waits for the next stage and goes round the loop while an MMA
-  /// runs.
-  void sum_promoted(std::vector<Fragment>& sums, const Tile& tile, const Steps& steps) {
+  void start_partial(Fragment& partial, std::vector<Fragment>& sums, size_t block) const {
+    // The fence also ends the promotion before it, whose product would otherwise need registers of its own.
+    wgmma_fence({partial, sums[(block + sums.size() - 1) % sums.size()]});
+    wgmma(partial, form_.a_stages[slot_](blocks_[block]), b_stage(), {.accumulate = false, .fence = false});
+  }
+
+  /// A warpgroup promotes while another has the tensor cores.
+  void sum_promoted(std::vector<Fragment>& sums, const Value& steps) {
     Fragment partial = zeros(f32, sums[0].shape());
-    const auto start = [&](size_t block) {
-      // The fence also ends the promotion before it, whose product would otherwise need registers of its own.
-      wgmma_fence({partial, sums[(block + sums.size() - 1) % sums.size()]});
-      wgmma(partial, form_.a_stages[slot_](blocks_[block]), b_stage(), {.accumulate = false, .fence = false});
-    };
+    for_(steps, [&](const Value&) {
+      slot_.wait();
+      for (size_t block = 0; block < sums.size(); ++block) {
+        start_partial(partial, sums, block);
+        wgmma_wait(0, partial);
+        if (block + 1 == sums.size()) slot_.release();
+        sums[block] += partial;
+      }
+      ++slot_;
+    });
+    pass_turn();
+  }
+
+  /// The same with factors, which must stay off the way from the end of one MMA to the start of the next. So it fetches
+  /// them, waits for the next stage and goes round the loop while an MMA runs.
+  void sum_scaled(std::vector<Fragment>& sums, const Tile& tile, const Steps& steps) {
+    Fragment partial = zeros(f32, sums[0].shape());
     const auto finish_step = [&](const Value& step, bool has_next) {
       const std::vector<Fragment> factors = fetch_factors(tile, steps, step);
       for (size_t block = 0; block < sums.size(); ++block) {
@@ -225,12 +242,12 @@ class Multiplier : public MainloopPosition {
         wgmma_wait(0, partial);
         if (is_last) slot_.previous().release();
         promote(sums, block, partial, factors);
-        if (!is_last || has_next) start((block + 1) % sums.size());
+        if (!is_last || has_next) start_partial(partial, sums, (block + 1) % sums.size());
       }
     };
     if_(steps.count > 0, [&] {
       slot_.wait();
-      start(0);
+      start_partial(partial, sums, 0);
       for_(steps.count - 1, [&](const Value& step) { finish_step(step, true); });
       finish_step(steps.count - 1, false);
     });
@@ -276,15 +293,15 @@ class Multiplier : public MainloopPosition {
     for (size_t block = 0; block < blocks_.size(); ++block) {
       const MainloopStep present = step_of(tile, block, steps.first + step);
       if (options_.scale) factors.push_back(options_.scale(present));
-      if (options_.block_scales) factors.push_back(block_factors(present, block, step));
+      if (options_.block_scales) factors.push_back(block_factors(tile, present, block, step));
     }
     if (scales_) scales_->end_step(step, steps.count);
     return factors;
   }
 
-  Fragment block_factors(const MainloopStep& present, size_t block, const Value& step) const {
+  Fragment block_factors(const Tile& tile, const MainloopStep& present, size_t block, const Value& step) const {
     const Layout half = present.layout.narrowed(1, form_.plan.columns() / form_.plan.halves());
-    return concatenate(scales_ ? scales_->factors(step, blocks_[block], half)
+    return concatenate(scales_ ? scales_->factors(tile, step, blocks_[block], half)
                                : load_block_scales(*options_.block_scales, {present.part, present.index, half}),
                        1);
   }

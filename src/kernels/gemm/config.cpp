@@ -51,7 +51,7 @@ int GemmForm::stages(const Target& target) const {
   constexpr int64_t kBarriersAndPadding = 1024, kMostStages = 16;
   const int64_t split_bytes = int64_t{4} * (config.splits - 1) * config.tile_m * config.tile_n / owners();
   // The ring of block scales holds 12 steps.
-  const int64_t scale_bytes = scaling == Scaling::per_block ? 12 * 4 * (config.tile_m + 40) : 0;
+  const int64_t scale_bytes = scaling == Scaling::per_block ? 12 * 4 * (config.tile_m + 72) : 0;
   const int64_t room = target.shared_bytes - kBarriersAndPadding - split_bytes - scale_bytes -
                        Epilogue::shared_bytes({warpgroups(), store_buffers()});
   const auto fitting = static_cast<int>(std::min(kMostStages, room / (int64_t{128} * (config.tile_m + config.tile_n))));

@@ -27,6 +27,8 @@ struct GemmForm {
   MatrixUnit unit = MatrixUnit::wgmma;
   Storage a = Storage::k_inner, b = Storage::k_inner, c = Storage::k_inner;
   Scaling scaling = Scaling::none;
+  /// Of a's block scales: `rows_inner` or `strided`.
+  Storage a_scale = Storage::strided;
   /// Each step's partial sums are added into f32 registers.
   bool promotes = false;
   std::optional<DType> bias, row_scale, column_scale, residual;

@@ -122,9 +122,19 @@ class ProductLauncher {
 
   void add(const std::vector<TensorExpr>& more) { arguments_.insert(arguments_.end(), more.begin(), more.end()); }
 
+  /// A wide tile gains more from loading a's scales by TMA than a pass that lays them out by column costs.
+  TensorExpr fastest_scales_of_a() {
+    const TensorExpr& given = operands_.scales[0];
+    if (form_.unit != MatrixUnit::wgmma || form_.config.tile_m * form_.config.tile_n < 128 * 128) return given;
+    const bool lie_by_column = op_.value(has_aligned_rows(given, 1));
+    if (!lie_by_column && !request_.limits.may_use_temporaries) return given;
+    form_.a_scale = Storage::rows_inner;
+    return lie_by_column ? given : aligned_copy(op_, given.transposed()).transposed();
+  }
+
   void add_block_scales() {
     const TensorExpr& of_b = operands_.scales[1];
-    add({operands_.scales[0]});
+    add({fastest_scales_of_a()});
     if (!form_.gated()) return add({of_b});
     op_.require(n_ % kScaleBlock == 0,
                 "with SwiGLU and block scales, each half of b must have a multiple of 128 rows, not {}", n_);

@@ -26,10 +26,12 @@ GemmOperandViews::GemmOperandViews(Signature& sig, const GemmForm& form, const G
   if (form.gated()) b_up = sig.input("b_up", b_type, {layers, n, k}, options_for(form.b));
   c = sig.output("c", form.output, {form.writes_parts ? sig.dim("parts") : batch, m, n}, options_for(form.c));
   if (form.scaling != Scaling::per_block) return;
-  const auto declare_scale = [&](const char* name, const Operand& count, const Operand& rows) {
-    return sig.input(name, f32, {count, rows, ceil_div(k, kScaleBlock)}, options_for(Storage::strided));
+  const auto declare_scale = [&](const char* name, const Operand& count, const Operand& rows,
+                                 Storage storage = Storage::strided) {
+    return sig.input(name, f32, {count, rows, ceil_div(k, kScaleBlock)}, options_for(storage));
   };
-  block_scales = {declare_scale("a_scale", batch, m), declare_scale("b_scale", layers, ceil_div(n, kScaleBlock))};
+  block_scales = {declare_scale("a_scale", batch, m, form.a_scale),
+                  declare_scale("b_scale", layers, ceil_div(n, kScaleBlock))};
   if (form.gated()) block_scales->second_b = declare_scale("b_up_scale", layers, ceil_div(n, kScaleBlock));
 }
 
