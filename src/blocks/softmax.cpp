@@ -40,7 +40,31 @@ Operand any_held(const Fragment& conditions) {
   return found;
 }
 
+void check_scores(const KeyMask& mask, const Fragment& scores, SourceLine at) {
+  if (scores.shape().size() != 2 || scores.type() != f32)
+    detail::fail(at, "a mask takes f32 scores [queries, keys], not {}", scores);
+  if (mask.window && !mask.diagonal) detail::fail(at, "a mask's window ends on its diagonal, so it needs one");
+}
+
+/// Each row keeps its columns from `begin` up to `end`.
+void keep_columns(Fragment& scores, const std::optional<Fragment>& begin, const std::optional<Fragment>& end) {
+  const Fragment columns = coordinates(scores.layout(), 1);
+  if (begin) scores = select(columns >= *begin, scores, -HUGE_VALF);
+  if (end) scores = select(columns < *end, scores, -HUGE_VALF);
+}
+
+void mask_keys(const KeyMask& mask, Fragment& scores, const Fragment& queries, const Operand& first_key) {
+  const Fragment left = full(queries.layout(), mask.keys - first_key);
+  if (!mask.diagonal) return keep_columns(scores, {}, left);
+  const Fragment end = queries + (*mask.diagonal + 1 - first_key);
+  keep_columns(scores, mask.window ? std::optional(end - *mask.window) : std::nullopt, min(end, left));
+}
+
 }  // namespace
+
+Value KeyMask::begin_for(const Operand& first_query) const {
+  return window && diagonal ? max(first_query + *diagonal + 1 - *window, 0) : constant(i32, 0);
+}
 
 Value KeyMask::end_for(const Operand& query_end) const {
   return diagonal ? min(keys, query_end + *diagonal) : keys.value();
@@ -48,13 +72,30 @@ Value KeyMask::end_for(const Operand& query_end) const {
 
 void KeyMask::apply(Fragment& scores, const Operand& first_query, const Operand& first_key, SourceLine at) const {
   const CallSite site(at);
-  if (scores.shape().size() != 2 || scores.type() != f32)
-    detail::fail(site.line(), "a mask takes f32 scores [queries, keys], not {}", scores);
-  const Value seen_by_all = end_for(first_query + 1) - first_key;
-  if_(seen_by_all < scores.shape()[1], [&] {
-    const Fragment rows = coordinates(scores.layout().without(1), 0);
-    const Fragment seen = min(rows * (diagonal ? 1 : 0) + seen_by_all, keys - first_key);
-    scores = select(coordinates(scores.layout(), 1) < seen, scores, -HUGE_VALF);
+  check_scores(*this, scores, site.line());
+  const Value hides_last = end_for(first_query + 1) - first_key < scores.shape()[1];
+  if_(window ? hides_last | (begin_for(first_query + (scores.shape()[0] - 1)) > first_key) : hides_last,
+      [&] { mask_keys(*this, scores, coordinates(scores.layout().without(1), 0) + first_query, first_key); });
+}
+
+void KeyMask::apply(Fragment& scores, const Fragment& queries, const Operand& first_key, SourceLine at) const {
+  const CallSite site(at);
+  check_scores(*this, scores, site.line());
+  const Fragment hides = map(queries, [&](const Operand& query) {
+    return (end_for(query + 1) - first_key < scores.shape()[1]) | (begin_for(query) > first_key);
+  });
+  if_(any_lane(any_held(hides)), [&] { mask_keys(*this, scores, queries, first_key); });
+}
+
+void KeyMask::apply_transposed(Fragment& scores, const Operand& first_query, const Operand& first_key,
+                               SourceLine at) const {
+  const CallSite site(at);
+  check_scores(*this, scores, site.line());
+  const Value hides_last = end_for(first_query + 1) - first_key < scores.shape()[0];
+  if_(window ? hides_last | (begin_for(first_query + (scores.shape()[1] - 1)) > first_key) : hides_last, [&] {
+    const Fragment key = coordinates(scores.layout().without(1), 0) + first_key;
+    const Fragment begin = diagonal ? key - (*diagonal + first_query) : full(key.layout(), 0);
+    keep_columns(scores, select(key < keys, begin, INT32_MAX), window ? std::optional(begin + *window) : std::nullopt);
   });
 }
 
@@ -108,9 +149,11 @@ Fragment OnlineSoftmax::merge(const Fragment& row_max, const Fragment& row_sum, 
   return factor;
 }
 
-void OnlineSoftmax::rescale(Fragment& output, SourceLine at) const {
+void OnlineSoftmax::rescale(Fragment& output, SourceLine at) const { rescale(output, correction_, at); }
+
+void OnlineSoftmax::rescale(Fragment& output, const Fragment& correction, SourceLine at) {
   const CallSite site(at);
-  if_(any_lane(any_held(correction_ != 1)), [&] { output *= correction_; });
+  if_(any_lane(any_held(correction != 1)), [&] { output *= correction; });
 }
 
 Fragment OnlineSoftmax::row_sum(SourceLine at) const { return reduce(partial_sums_, 1, fold::sum, {}, at); }

@@ -67,6 +67,18 @@ void require_type(const std::string& operation, const std::string& what, DType t
   throw Error(message);
 }
 
+std::optional<DType> declare_type_of(OperationSignature& op, const std::string& name, const std::string& help) {
+  const auto implied = [name](const Tensors& inputs) {
+    return inputs.contains(name) ? to_string(inputs.at(name).type) : "none";
+  };
+  const std::string text = op.text_key(name, "none", {.help = help, .infer = implied});
+  return text == "none" || text == "auto" ? std::nullopt : std::optional(parse_dtype(text));
+}
+
+std::function<bool(const Tensors&)> has_input(const std::string& name) {
+  return [name](const Tensors& inputs) { return inputs.contains(name); };
+}
+
 std::optional<TensorExpr> optional_input(OperationSignature& op, const std::string& name,
                                          const std::optional<DType>& type, const std::vector<SizeExpr>& extents,
                                          const std::string& hint) {

@@ -20,6 +20,11 @@ SizeExpr has_aligned_rows(const TensorExpr& tensor, int inner);
 /// Throws unless a key's type is one of `allowed`.
 void require_type(const std::string& operation, const std::string& what, DType type, const std::vector<DType>& allowed);
 
+/// A key for the type of the optional input of the same name; "none" leaves that out.
+std::optional<DType> declare_type_of(OperationSignature& op, const std::string& name, const std::string& help);
+/// For `optional_dim`.
+std::function<bool(const Tensors&)> has_input(const std::string& name);
+
 /// The input, if it has a type; otherwise it is declared as left out.
 std::optional<TensorExpr> optional_input(OperationSignature& op, const std::string& name,
                                          const std::optional<DType>& type, const std::vector<SizeExpr>& extents,

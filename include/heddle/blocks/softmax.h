@@ -14,12 +14,21 @@ struct KeyMask {
   Operand keys;
   /// A causal mask: query i sees key j only if j <= i + diagonal.
   std::optional<Operand> diagonal;
+  /// With `diagonal`, a sliding window: each query sees at most this many keys, the last of them on the diagonal.
+  std::optional<Operand> window;
 
-  /// No query before `query_end` sees a key from this one on, so a loop over the keys can stop there.
+  /// No query from `first_query` on sees a key before this one, and none before `query_end` sees one from that one on.
+  /// A loop over the keys need cover no others.
+  Value begin_for(const Operand& first_query) const;
   Value end_for(const Operand& query_end) const;
-  /// Whole warps call it. Sets the scores [queries, keys] that are masked to minus infinity. Where it has nothing to
-  /// mask it costs one branch.
+  /// Whole warps call these. They set the scores [queries, keys] that are masked to minus infinity. Where they have
+  /// nothing to mask they cost one branch.
   void apply(Fragment& scores, const Operand& first_query, const Operand& first_key, SourceLine at = {}) const;
+  /// The same with each row's own query, as where the heads of a GQA group share a tile.
+  void apply(Fragment& scores, const Fragment& queries, const Operand& first_key, SourceLine at = {}) const;
+  /// The same for scores [keys, queries], as a backward pass has them.
+  void apply_transposed(Fragment& scores, const Operand& first_query, const Operand& first_key,
+                        SourceLine at = {}) const;
 };
 
 /// The running maximum and sum of each row of scores. Like a fragment, it is a variable, and all the threads of its
@@ -37,6 +46,9 @@ class OnlineSoftmax {
   Fragment merge(const Fragment& row_max, const Fragment& row_sum, SourceLine at = {});
   /// Brings an output of the steps before the last `update` or `merge` to the new maximum.
   void rescale(Fragment& output, SourceLine at = {}) const;
+  /// The same apart, for threads other than the softmax's: each row's factor, and an output times such factors.
+  const Fragment& correction() const { return correction_; }
+  static void rescale(Fragment& output, const Fragment& correction, SourceLine at = {});
   /// Starts again, for other queries.
   void reset(SourceLine at = {});
 

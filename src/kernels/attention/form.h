@@ -1,25 +1,57 @@
 #pragma once
 
-#include "heddle/dsl/record.h"
-#include "heddle/kernels/attention.h"
+#include <memory>
+#include <optional>
+
+#include "heddle/kernels/attention_variant.h"
 
 namespace heddle::kernels {
 
-/// All that attention's code depends on.
-struct AttentionForm {
-  DType type = bf16;
-  int dim = 128;
-  bool causal = false, with_lse = false;
-  AttentionConfig config;
+/// The queries, and the keys, that an element of a block mask covers.
+inline constexpr int kMaskBlock = 128;
 
-  bool operator==(const AttentionForm&) const = default;
+/// How the queries of a batch lie.
+enum class QueryLayout : uint8_t {
+  /// [batch, seq, heads, dim].
+  dense,
+  /// [batch, heads, dim]: one for each sequence.
+  single,
+  /// [seq, heads, dim]: sequence after sequence, by cumulative lengths. So do the keys, unless they are paged.
+  ragged,
 };
 
-/// The kernel for wgmma, and for any other target. Their parameters: q, k, v, o, [lse], and the scale times log2(e).
-void hopper_attention(Signature& sig, const AttentionForm& form);
-void portable_attention(Signature& sig, const AttentionForm& form);
+/// What every kernel of one attention depends on: the forward pass, decoding and the backward pass.
+struct AttentionForm {
+  DType type = bf16, cache_type = bf16;
+  int dim = 128, value_dim = 128;
+  QueryLayout queries = QueryLayout::dense;
+  /// 0 if the keys are not paged.
+  int page_size = 0;
+  /// MLA: there is no v, and a key's first elements are its value.
+  bool is_latent = false;
+  bool causal = false;
+  int window = 0;
+  double softcap = 0;
+  /// The scale times log2(e), if it is part of the code and not an argument.
+  std::optional<double> scale_log2;
+  std::optional<DType> bias, sinks;
+  bool has_mask = false, has_block_mask = false;
+  std::shared_ptr<const AttentionVariant> variant;
+  bool with_lse = false;
+  /// In a ragged batch, the decode kernel takes the sequences of up to this many queries, and the forward one the rest.
+  int short_queries = 0;
 
-/// Its reference and benchmark cases.
-OperationOptions attention_options();
+  bool operator==(const AttentionForm&) const = default;
+
+  /// What the tiles have: the dims, padded with zeros.
+  int width() const { return (dim + 31) / 32 * 32; }
+  int value_width() const { return (value_dim + 31) / 32 * 32; }
+  bool is_ragged() const { return queries == QueryLayout::ragged; }
+  bool has_ragged_keys() const { return is_ragged() && page_size == 0; }
+  bool has_own_mask() const { return has_mask || has_block_mask || (variant && variant->mask); }
+  bool has_own_scores() const { return bias || (variant && variant->score); }
+  /// Whether there is work on each score that takes registers.
+  bool is_custom() const { return has_own_mask() || has_own_scores(); }
+};
 
 }  // namespace heddle::kernels

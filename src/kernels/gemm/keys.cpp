@@ -32,14 +32,6 @@ std::optional<GemmConfig> declare_config(OperationSignature& op) {
   return text == "auto" ? std::nullopt : std::optional(parse_gemm_config(text));
 }
 
-std::optional<DType> declare_type_of(OperationSignature& op, const std::string& name, const std::string& help) {
-  const auto implied = [name](const Tensors& inputs) {
-    return inputs.contains(name) ? to_string(inputs.at(name).type) : "none";
-  };
-  const std::string text = op.text_key(name, "none", {.help = help, .infer = implied});
-  return text == "none" || text == "auto" ? std::nullopt : std::optional(parse_dtype(text));
-}
-
 DType declare_output_type(OperationSignature& op, DType usual, const std::string& help) {
   const std::string text = op.text_key("out_dtype", "auto", {.help = help, .type_of = "c"});
   return text == "none" || text == "auto" ? usual : parse_dtype(text);

@@ -11,8 +11,6 @@ const std::string& name_of(Activation activation);
 Activation declare_activation(OperationSignature& op);
 /// The key "config".
 std::optional<GemmConfig> declare_config(OperationSignature& op);
-/// The key of an optional input's type, which has that input's name.
-std::optional<DType> declare_type_of(OperationSignature& op, const std::string& name, const std::string& help);
 /// The key "out_dtype".
 DType declare_output_type(OperationSignature& op, DType usual, const std::string& help);
 /// Refuses types and options that do not go together. `name` is the operation's.

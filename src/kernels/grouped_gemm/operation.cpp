@@ -17,13 +17,12 @@ using namespace kernels;
 namespace {
 
 void define_grouped_gemm(OperationSignature& op) {
-  const auto has = [](const char* name) { return [name](const Tensors& inputs) { return inputs.contains(name); }; };
   const SizeExpr groups = op.dim("groups", {"4", "groups of rows"});
   const SizeExpr m = op.dim("m", {"300", "rows of all groups together"});
   const SizeExpr n = op.dim("n", {"264", "rows of each b"});
   const SizeExpr k = op.dim("k", {"136", "columns of a and b"});
   const std::optional<SizeExpr> tokens =
-      op.optional_dim("tokens", {.help = "rows of a, if rows[m] gathers from them"}, has("rows"));
+      op.optional_dim("tokens", {.help = "rows of a, if rows[m] gathers from them"}, has_input("rows"));
   GemmForm form{.grouped = true};
   form.input = op.type_key("dtype", bf16, {.help = "of a and b: bf16, f16, or e4m3 with block scales", .type_of = "a"});
   require_type("grouped_gemm", "the type of a and b", form.input, {bf16, f16, e4m3});
