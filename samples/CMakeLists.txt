@@ -1,5 +1,5 @@
 heddle_sources(sources .)
-list(FILTER sources EXCLUDE REGEX "_main\\.cpp$|/operations/")
+list(FILTER sources EXCLUDE REGEX "_main\\.cpp$|/operations/|/11_")
 add_library(heddle_samples STATIC ${sources})
 heddle_target(heddle_samples)
 target_link_libraries(heddle_samples PUBLIC heddle::heddle)

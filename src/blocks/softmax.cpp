@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "heddle/dsl/threads.h"
 #include "heddle/tile/elementwise.h"
 #include "heddle/tile/tile_store.h"
 #include "runtime/support.h"
@@ -48,9 +49,15 @@ void check_scores(const KeyMask& mask, const Fragment& scores, SourceLine at) {
 
 /// Each row keeps its columns from `begin` up to `end`.
 void keep_columns(Fragment& scores, const std::optional<Fragment>& begin, const std::optional<Fragment>& end) {
-  const Fragment columns = coordinates(scores.layout(), 1);
-  if (begin) scores = select(columns >= *begin, scores, -HUGE_VALF);
-  if (end) scores = select(columns < *end, scores, -HUGE_VALF);
+  // Counted from each thread's first column, the columns are constants, and take no registers.
+  const Layout& layout = scores.layout();
+  const Operand first = layout.thread_offset(thread_in_role())[1];
+  std::vector<Value> offsets;
+  offsets.reserve(layout.slots());
+  for (int slot = 0; slot < layout.slots(); ++slot) offsets.push_back(constant(i32, layout.slot_offset(slot)[1]));
+  const Fragment columns(layout, offsets);
+  if (begin) scores = select(columns >= *begin - first, scores, -HUGE_VALF);
+  if (end) scores = select(columns < *end - first, scores, -HUGE_VALF);
 }
 
 void mask_keys(const KeyMask& mask, Fragment& scores, const Fragment& queries, const Operand& first_key) {

@@ -86,3 +86,31 @@ TEST_CASE("online softmax is right whether or not rising scores raise its maximu
   // At 15 a step, weights that were not rescaled would overflow f16.
   for (const double rise : {3.0, 5.5, 15.0, -15.0}) check_softmax(kKeys, kKeys, rise);
 }
+
+TEST_CASE("a window hides the same keys from rows of queries, from any queries, and from transposed scores") {
+  constexpr int kFirstQuery = 40, kWindow = 21, kDiagonal = -3, kLastKey = 90;
+  const int first_key = GENERATE(0, 32, 64);
+  const Buffer out = poisoned(f32, {3, kQueries, kQueries});
+  const Kernel recorded = kernel([&](Signature& sig) {
+    const View masked = sig.output("masked", f32, {3, kQueries, kQueries});
+    block(128);
+    const KeyMask mask{.keys = kLastKey + 1, .diagonal = kDiagonal, .window = kWindow};
+    std::vector<Fragment> scores(3, zeros(f32, {kQueries, kQueries}));
+    mask.apply(scores[0], kFirstQuery, first_key);
+    mask.apply(scores[1], coordinates(Layout::row(kQueries), 0) + kFirstQuery, first_key);
+    mask.apply_transposed(scores[2], kFirstQuery, first_key);
+    for (int form = 0; form < 3; ++form) store(scores[form], form < 2 ? masked[form] : masked[form].transposed());
+  });
+  launch(recorded, {out});
+  check_equal(out.read(), tabulate(3 * kQueries * kQueries, [&](int64_t at) {
+                const int64_t key = first_key + at % kQueries;
+                const int64_t distance = kFirstQuery + at / kQueries % kQueries + kDiagonal - key;
+                return key <= kLastKey && distance >= 0 && distance < kWindow ? 0 : -HUGE_VAL;
+              }));
+  check_not_recorded(
+      [](Signature&) {
+        Fragment scores = zeros(f32, {kQueries, kStep});
+        KeyMask{.keys = 1, .window = 1}.apply(scores, 0, 0);
+      },
+      {"window", "diagonal"});
+}

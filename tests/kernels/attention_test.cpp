@@ -99,21 +99,34 @@ TEST_CASE("finite scores give finite weights, however large they are") {
       GENERATE(std::pair(bf16, 20096.0), std::pair(bf16, 133120.0), std::pair(f16, 7000.0), std::pair(bf16, 1e17));
   const int64_t dim = GENERATE(64, 128);
   const double sign = GENERATE(1, -1);
+  // The first decodes.
+  const auto config = GENERATE(std::optional<AttentionConfig>(), AttentionConfig{.warpgroups = 1, .keys = 64});
   // All 300 scores are the same, so each query gets the mean of the values, over several steps.
   const Buffer q = device().upload(type, {1, 2, 1, dim}, Numbers(2 * dim, level));
   const Buffer k = device().upload(type, {1, 300, 1, dim}, Numbers(300 * dim, sign * level));
   const Buffer v =
       device().upload(type, {1, 300, 1, dim}, tabulate(300 * dim, [&](int64_t i) { return i / dim < 100 ? 1 : 4; }));
-  attention(device(), {}, q, k, v, q);
+  attention(device(), {}, q, k, v, q, {.config = config});
   check_equal(q.read(), Numbers(2 * dim, 3));
 }
 
 TEST_CASE("attention says what is wrong with its arguments") {
   const Tensor q(nullptr, bf16, {1, 8, 3, 64});
   const Tensor k(nullptr, bf16, {1, 8, 2, 64});
-  const Tensor wide(nullptr, bf16, {1, 8, 2, 96});
+  const Tensor wide(nullptr, bf16, {1, 8, 2, 100});
   check_refused([&] { attention_call({}, q, k, k, q); }, {"bf16[1, 8, 3, 64]", "multiple of those of k"});
-  check_refused([&] { attention_call({}, wide, wide, wide, wide); }, {"96", "64 or 128"});
+  check_refused([&] { attention_call({}, wide, wide, wide, wide); }, {"100", "multiple of 8"});
+  check_refused(
+      [&] { attention_call({}, k, k, Tensor(nullptr, bf16, {1, 8, 2, 32}), Tensor(nullptr, bf16, {1, 8, 2, 32})); },
+      {"of v is 32"});
+  check_refused([&] { attention_call({}, k, k, k, k, {.window = 4}); }, {"window", "needs causal"});
+  check_refused([&] { attention_call({}, k, k, k, k, {.softcap = -1}); }, {"softcap is -1"});
+  check_refused([&] { attention_call({}, k, k, k, k, {.mask = Tensor(nullptr, boolean, {1, 3, 8, 8})}); },
+                {"dimension 1 of mask is 3", "heads or 1"});
+  const Tensor offsets(nullptr, i32, {3});
+  check_refused([&] { attention_call({}, k, k, k, k, {.ragged = RaggedBatch{offsets, offsets}}); },
+                {"'q'", "[seq, heads, dim]"});
+  check_refused([&] { attention_backward(device(), {}, k, k, k, k, k, {k, k, k}, {}); }, {"needs the lse"});
   check_refused([&] { attention_call({}, k, k, k, k, {.scale = -1}); }, {"scale", "positive"});
   check_refused([&] { attention_call(parse_target("sm_100a"), k, k, k, k, {.config = AttentionConfig{.cluster = 2}}); },
                 {"cluster needs wgmma"});

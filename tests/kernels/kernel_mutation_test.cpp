@@ -12,21 +12,13 @@ using MakeCall = std::function<Call(const std::vector<Tensor>&)>;
 
 /// Mutates the kernel of a call on zeroed tensors, with `sms` SMs so that each block takes several tiles.
 int check_call(const std::vector<std::pair<DType, Shape>>& specs, int sms, const MakeCall& make,
-               const std::vector<Excuse>& excuses = {}, const Target& target = {}) {
+               const std::vector<Excuse>& excuses = {}) {
   std::vector<Tensor> shapes;
   for (const auto& [type, shape] : specs) shapes.emplace_back(nullptr, type, shape);
-  // A kernel writes the first tensor, so that a missing wait for the kernel before is a race.
-  const Kernel zeroing = record("zero", target, [](Signature& sig) {
-    const Value n = sig.dim("n");
-    const View words = sig.output("words", u32, {n});
-    block(1);
-    release_next_kernel();
-    for_(n, [&](Value index) { words.store({index}, 0); });
-  });
   const Launcher launcher = [&](const Executable& kernel, const Device& gpu) {
     std::vector<Buffer> buffers;
     for (const auto& [type, shape] : specs) buffers.emplace_back(gpu.allocate(type, shape)).fill_bytes(0);
-    compile(zeroing, gpu)({}, Tensor(buffers[0].data, u32, {buffers[0].span_bytes() / 4}));
+    rewrite_early(gpu, buffers[0]);
     const Call call = make({buffers.begin(), buffers.end()});
     kernel.launch({.max_sms = sms}, call.launch_arguments());
   };
@@ -87,17 +79,17 @@ TEST_CASE("the portable forms need each of their waits and barriers") {
   const auto product = [&](const std::vector<Tensor>& t) {
     return gemm_call(ampere, t[0], t[1], t[2], {.config = parse_gemm_config("64x32")});
   };
-  CHECK(check_call({{bf16, {64, 320}}, {bf16, {96, 320}}, {bf16, {64, 96}}}, 1, product,
-                   {{"named_barrier in multiply", 1,
-                     "the sync after a tile guards the loads of a slice past its last, whose values nothing uses"},
-                    {"sync_warp in multiply", 1, "the mainloop's syncs lie between a tile's only piece and the next"}},
-                   ampere) > 5);
+  CHECK(check_call(
+            {{bf16, {64, 320}}, {bf16, {96, 320}}, {bf16, {64, 96}}}, 1, product,
+            {{"named_barrier in multiply", 1,
+              "the sync after a tile guards the loads of a slice past its last, whose values nothing uses"},
+             {"sync_warp in multiply", 1, "the mainloop's syncs lie between a tile's only piece and the next"}}) > 5);
   const std::pair<DType, Shape> queries{bf16, {1, 64, 5, 64}};
   const std::pair<DType, Shape> keys{bf16, {1, 192, 1, 64}};
   const auto attend = [&](const std::vector<Tensor>& t) { return attention_call(ampere, t[0], t[1], t[2], t[3]); };
   CHECK(check_call({queries, keys, keys, queries}, 1, attend,
-                   {{"sync_warp in attend", 1, "the mainloop's syncs lie between a tile's only piece and the next"}},
-                   ampere) > 5);
+                   {{"sync_warp in attend", 1, "the mainloop's syncs lie between a tile's only piece and the next"}}) >
+        5);
 }
 
 TEST_CASE("the row kernels need each of their fences, waits, arrives and barriers") {

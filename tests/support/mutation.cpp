@@ -78,13 +78,24 @@ Kernel without(const Kernel& kernel, uint32_t removed) {
   return Kernel(std::move(program));
 }
 
+void rewrite_early(const Device& device, const Buffer& buffer) {
+  const Kernel rewrite = record("rewrite", device.target(), [](Signature& sig) {
+    const Value n = sig.dim("n");
+    const View words = sig.in_out("words", u32, {n});
+    block(1);
+    release_next_kernel();
+    for_(n, [&](const Value& index) { words.store({index}, words.load({index})); });
+  });
+  compile(rewrite, device)({}, Tensor(buffer.data, u32, {buffer.span_bytes() / 4}));
+}
+
 int check_mutants(const Kernel& kernel, const Launcher& launcher, const std::vector<Excuse>& excuses, SourceLine at) {
   INFO(to_string(at));
   for (const Finding& finding : simulate(kernel, launcher)) FAIL(to_string(finding));
 
   const ir::Program& program = kernel.program();
   const std::vector<std::string> roles = roles_of_ops(program);
-  std::map<std::string, std::vector<std::string>> unneeded;
+  std::map<std::string, std::vector<std::string>> unneeded, misadvised;
   int mutants = 0;
   for (ir::Id id = 0; id < program.ops.size(); ++id) {
     const ir::Op& op = program.ops[id];
@@ -98,20 +109,22 @@ int check_mutants(const Kernel& kernel, const Launcher& launcher, const std::vec
       unneeded[label].push_back(to_string(op.line));
       continue;
     }
-    INFO("without " << label << " at " << to_string(op.line) << ":\n" << to_string(found[0]));
     const bool names_remedy = std::ranges::any_of(
         remedies(program, op), [&](const std::string& name) { return found[0].fix.find(name) != std::string::npos; });
-    CHECK(names_remedy);
+    if (!names_remedy) misadvised[label].push_back(to_string(op.line) + ":\n" + to_string(found[0]));
   }
   for (const Excuse& excuse : excuses) {
     REQUIRE(!excuse.reason.empty());
-    const std::vector<std::string> lines = std::exchange(unneeded[excuse.label], {});
-    INFO("excused: " << excuse.label << " (" << excuse.reason << "); not needed at "
-                     << Catch::Detail::stringify(lines));
+    const std::vector<std::string> lines =
+        std::exchange((excuse.is_misadvised ? misadvised : unneeded)[excuse.label], {});
+    INFO("excused: " << excuse.label << " (" << excuse.reason << "); it holds at " << Catch::Detail::stringify(lines));
     CHECK(std::ssize(lines) == excuse.count);
   }
   for (const auto& [label, lines] : unneeded) {
     for (const std::string& where : lines) FAIL_CHECK("nothing is found without " << label << " at " << where);
+  }
+  for (const auto& [label, findings] : misadvised) {
+    for (const std::string& finding : findings) FAIL_CHECK("the fix does not name " << label << " at " << finding);
   }
   return mutants;
 }

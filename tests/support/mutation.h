@@ -18,10 +18,16 @@ struct Excuse {
   /// How many of the ops with that label are not needed; all the others are.
   int count = 1;
   std::string reason;
+  /// In place of that: without them there is a finding, but its fix names another barrier or call.
+  bool is_misadvised = false;
 };
 
 /// Launches a kernel on a device, with arguments of its own making.
 using Launcher = std::function<void(const Executable& kernel, const Device& device)>;
+
+/// Queues a kernel that writes a buffer's own bytes back to it, and lets the next start early. If that one reads the
+/// buffer with no wait for the kernel before, it is then a race.
+void rewrite_early(const Device& device, const Buffer& buffer);
 
 /// Checks that `kernel` has no finding on a fresh simulator; and that without any one op that synchronises, it has one,
 /// whose fix names that op's call or barrier, or else an excuse. Returns the number of mutants.

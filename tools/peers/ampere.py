@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 import torch
 import triton
 import triton.language as tl
-from cases import Case, attention_case
+from attention_cases import FLASH, attention_case, backward_case
+from cases import Case
 from gemm_cases import gemm_case
-from torch.nn.attention import SDPBackend
 
 BAND = tl.constexpr(8)
 CONFIGS = [
@@ -60,7 +60,9 @@ def gemm() -> Iterator[Case]:
 def attention() -> Iterator[Case]:
     for seq, dim in ((1024, 128), (4096, 128), (4096, 64)):
         for causal in (False, True):
-            yield attention_case(seq, dim, causal, "FlashAttention-2", SDPBackend.FLASH_ATTENTION)
+            yield attention_case(seq, dim, causal, FLASH)
+    for dim in (64, 128):
+        yield backward_case(4096, dim, True, FLASH)
 
 
 GROUPS: dict[str, Callable[[], Iterator[Case]]] = {"gemm": gemm, "attention": attention}

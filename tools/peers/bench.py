@@ -7,7 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import ampere
+import attention_cases
 import cases
+import decode_cases
 import gemm_cases
 import quantized_cases
 import sample_cases
@@ -19,12 +21,16 @@ from timing import MEASURED_SECONDS, race
 #: Below this, errors are those of f32 itself, and their ratio means nothing.
 NEGLIGIBLE_ERROR = 5e-7
 SAME_FUNCTION = 0.1
-GROUPS = gemm_cases.GROUPS | quantized_cases.GROUPS | cases.GROUPS | sample_cases.GROUPS
+GROUPS = {
+    name: group
+    for module in (gemm_cases, quantized_cases, attention_cases, decode_cases, cases, sample_cases)
+    for name, group in module.GROUPS.items()
+}
 
 
 def measure(case: Case, turn_seconds: float) -> list[Result]:
     """Checks every contender, then times them."""
-    contenders = [case.ours, *case.peers.values()]
+    contenders = [case.ours, *case.peers.values(), *([case.ceiling.result] if case.ceiling else [])]
     errors = [float((case.sample(run()).double() - case.exact).norm() / case.exact.norm()) for run in contenders]
     if not errors[0] <= max(2 * min(errors[1:]), NEGLIGIBLE_ERROR):
         sys.exit(
@@ -32,6 +38,10 @@ def measure(case: Case, turn_seconds: float) -> list[Result]:
         )
     if not max(errors[1:]) < SAME_FUNCTION:
         sys.exit(f"{case.group}, {case.name}: a peer's error is {max(errors[1:]):.2e}, so it computes something else")
+    if case.ceiling:
+        ours, reading = race([case.ours, case.ceiling.run], turn_seconds)
+        rates = [case.work / ours, case.ceiling.gigabytes / reading]
+        return [Result(case.group, case.name, "the read ceiling", case.unit, rates[0], rates[1], errors[0], errors[1])]
     rates = [case.work / seconds for seconds in race(contenders, turn_seconds)]
     return [
         Result(case.group, case.name, peer, case.unit, rates[0], rate, errors[0], error)

@@ -1,4 +1,4 @@
-"""What a race consists of, and the races of attention and the row kernels. No case's tensors stay in L2."""
+"""What a race consists of, and the races of the row kernels. No case's tensors stay in L2."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -9,9 +9,18 @@ from itertools import cycle
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import heddle
+
+
+@dataclass
+class Ceiling:
+    """In place of a peer: a kernel that shows what the memory can do."""
+
+    run: Callable[[], Tensor]
+    gigabytes: float
+    #: Gives PyTorch's result, whose error is the one to match.
+    result: Callable[[], Tensor]
 
 
 @dataclass
@@ -26,6 +35,7 @@ class Case:
     #: The part of a result that is checked, and that part in f64.
     sample: Callable[[Tensor], Tensor]
     exact: Tensor
+    ceiling: Ceiling | None = None
 
 
 def random_bf16(*shape: int) -> Tensor:
@@ -55,37 +65,6 @@ def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     torch.compiler.reset()
     result: Callable[..., Tensor] = torch.compile(function, dynamic=False)
     return result
-
-
-def attention_case(seq: int, dim: int, causal: bool, peer: str, backend: SDPBackend) -> Case:
-    batch, heads = 16384 // seq, 2048 // dim
-    q, k, v = (random_bf16(batch, seq, heads, dim) for _ in range(3))
-
-    def pytorch() -> Tensor:
-        with sdpa_kernel(backend):
-            by_head = (x.transpose(1, 2) for x in (q, k, v))
-            return functional.scaled_dot_product_attention(*by_head, is_causal=causal).transpose(1, 2)
-
-    scores = q[-1, :, -1].double() @ k[-1, :, -1].double().T / dim**0.5
-    if causal:
-        scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu(1), -torch.inf)
-    return Case(
-        "attention",
-        f"dim {dim}, seq {seq}" + (", causal" if causal else ""),
-        4 * batch * heads * seq * seq * dim / (2 if causal else 1) / 1e12,
-        "TFLOP/s",
-        lambda: heddle.attention(q, k, v, causal=causal),
-        {peer: pytorch},
-        lambda o: o[-1, :, -1],
-        scores.softmax(-1) @ v[-1, :, -1].double(),
-    )
-
-
-def attention() -> Iterator[Case]:
-    """16k tokens and a width of 2048."""
-    for seq, dim in ((1024, 128), (4096, 128), (16384, 128), (4096, 64)):
-        for causal in (False, True):
-            yield attention_case(seq, dim, causal, "cuDNN", SDPBackend.CUDNN_ATTENTION)
 
 
 def _rows(name: str, cols: int) -> Case:
@@ -119,4 +98,4 @@ def rows() -> Iterator[Case]:
             yield _rows(name, cols)
 
 
-GROUPS: dict[str, Callable[[], Iterator[Case]]] = {"attention": attention, "rows": rows}
+GROUPS: dict[str, Callable[[], Iterator[Case]]] = {"rows": rows}

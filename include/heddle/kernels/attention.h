@@ -71,8 +71,8 @@ struct AttentionGradients {
   Tensor dq, dk, dv;
 };
 
-/// Queues the gradients of `attention`, from `d_o`, which is that of `o`. `options` are those of the forward pass, whose
-/// `lse` it reads; their `config` is ignored.
+/// Queues the gradients of `attention`, from `d_o`, which is that of `o`. `options` are those of the forward pass,
+/// whose `lse` it reads; their `config` is ignored.
 void attention_backward(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k,
                         const Tensor& v, const Tensor& o, const Tensor& d_o, const AttentionGradients& gradients,
                         const AttentionOptions& options);

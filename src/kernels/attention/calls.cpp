@@ -36,7 +36,8 @@ Tensors with_options(Tensors tensors, const AttentionOptions& options) {
   return tensors;
 }
 
-Tensors forward_tensors(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& o, const AttentionOptions& options) {
+Tensors forward_tensors(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& o,
+                        const AttentionOptions& options) {
   Tensors tensors = with_options({{"q", q}, {"k", k}, {"v", v}, {"o", o}}, options);
   add(tensors, "sinks", options.sinks);
   return tensors;
@@ -88,7 +89,8 @@ void attention(const Device& device, const LaunchOptions& launch, const Tensor& 
   if (launch.scratch) {
     // The caller may have sized it for other kernels.
     const Dispatcher usual(attention_operation(), device.target(), keys, tensors);
-    if (usual.scratch_bytes(device, launch, usual.arrange(tensors)) > launch.scratch_bytes) keys.values["temporaries"] = "0";
+    if (usual.scratch_bytes(device, launch, usual.arrange(tensors)) > launch.scratch_bytes)
+      keys.values["temporaries"] = "0";
   }
   run(attention_operation(), device, launch, tensors, keys);
 }
@@ -102,7 +104,8 @@ void attention_backward(const Device& device, const LaunchOptions& launch, const
   if (options.deterministic) keys.values["deterministic"] = "1";
   const auto& [dq, dk, dv] = gradients;
   run(operation, device, launch,
-      with_options({{"q", q}, {"k", k}, {"v", v}, {"o", o}, {"do", d_o}, {"dq", dq}, {"dk", dk}, {"dv", dv}}, options), keys);
+      with_options({{"q", q}, {"k", k}, {"v", v}, {"o", o}, {"do", d_o}, {"dq", dq}, {"dk", dk}, {"dv", dv}}, options),
+      keys);
 }
 
 void paged_attention(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k,

@@ -35,6 +35,8 @@ struct AttentionForm {
   /// The scale times log2(e), if it is part of the code and not an argument.
   std::optional<double> scale_log2;
   std::optional<DType> bias, sinks;
+  /// Its rows can be read two elements at a time.
+  bool has_paired_bias = false;
   bool has_mask = false, has_block_mask = false;
   std::shared_ptr<const AttentionVariant> variant;
   bool with_lse = false;
@@ -50,6 +52,9 @@ struct AttentionForm {
   bool has_ragged_keys() const { return is_ragged() && page_size == 0; }
   bool has_own_mask() const { return has_mask || has_block_mask || (variant && variant->mask); }
   bool has_own_scores() const { return bias || (variant && variant->score); }
+  bool loads_for_each_score() const {
+    return bias || has_mask || has_block_mask || (variant && !variant->inputs.empty());
+  }
   /// Whether there is work on each score that takes registers.
   bool is_custom() const { return has_own_mask() || has_own_scores(); }
 };

@@ -46,35 +46,44 @@ void copy_pieces(const std::vector<Piece>& pieces, int threads) {
 
 }  // namespace
 
-void fetch_rows(const View& matrix, const Value& first, const Value& live, const View& to) {
-  copy_pieces({{rows_from(matrix, {first, 0}, matrix.axis(0).stride, live, to.shape()[0]), to}}, role_threads());
+void fetch_rows(const View& matrix, const Value& first, const Value& live, const View& to, int threads) {
+  copy_pieces({{rows_from(matrix, {first, 0}, matrix.axis(0).stride, live, to.shape()[0]), to}}, threads);
 }
 
-void fetch_keys(const AttentionInputs& in, const View& cache, const KeyStep& step, const View& to) {
+void fetch_keys(const AttentionInputs& in, const View& cache, const KeyStep& step, const View& to, int threads) {
   const Sequence& sequence = step.sequence;
   const int page_size = in.form.page_size;
   if (page_size == 0) {
     return fetch_rows(head_of(cache, sequence, step.kv_head), sequence.first_key + step.first_key,
-                      select(step.first_key < 0, 0, sequence.keys - step.first_key), to);
+                      select(step.first_key < 0, 0, sequence.keys - step.first_key), to, threads);
   }
   // A piece is a power of two of rows that lie in one page.
   const auto rows = static_cast<int>(to.shape()[0]);
   const int piece_rows = std::gcd(std::gcd(page_size, rows), kWarpgroupThreads);
-  const int threads = std::gcd(role_threads(), piece_rows * line_of(cache, to) * cache.type.bytes() / kVectorBytes);
-  const int rows_at_once = role_threads() / threads * piece_rows;
-  std::vector<Piece> pieces;
-  for (int first_row = 0; first_row < rows; first_row += rows_at_once) {
-    const Value own = threads == role_threads() ? constant(i32, 0) : quotient(thread_in_role(), threads);
+  const int piece_threads = std::gcd(threads, piece_rows * line_of(cache, to) * cache.type.bytes() / kVectorBytes);
+  const int rows_at_once = threads / piece_threads * piece_rows;
+  const auto piece_at = [&](const Operand& first_row) -> Piece {
+    const Value own = piece_threads == threads ? constant(i32, 0) : quotient(thread_in_role() % threads, piece_threads);
     const Value row = own * piece_rows + first_row;
     const Value key = step.first_key + row;
     const Value entry = quotient(key, page_size);
     const Value page = in.table.load({sequence.index, entry}, {.fill = -1});
     const Value is_read = (page >= 0) & (page < cache.size(0)) & (key + piece_rows > step.first_seen);
     const Index first{page, key - entry * page_size, step.kv_head, 0};
-    pieces.push_back({rows_from(cache, first, cache.axis(1).stride, select(is_read, sequence.keys - key, 0), piece_rows),
-                      to(range(row, piece_rows)), first_row + rows_at_once <= rows ? Operand(true) : Operand(row < rows)});
-  }
-  copy_pieces(pieces, threads);
+    return {rows_from(cache, first, cache.axis(1).stride, select(is_read, sequence.keys - key, 0), piece_rows),
+            to(range(row, piece_rows)), rows % rows_at_once == 0 ? Operand(true) : Operand(row < rows)};
+  };
+  // The lookups of a few passes go together. Those of more would take too many registers.
+  const int passes = (rows + rows_at_once - 1) / rows_at_once;
+  const int together = passes > 4 ? std::gcd(passes, 4) : passes;
+  const auto copy_passes = [&](const Operand& first_pass) {
+    std::vector<Piece> pieces;
+    pieces.reserve(together);
+    for (int pass = 0; pass < together; ++pass) pieces.push_back(piece_at((first_pass + pass) * rows_at_once));
+    copy_pieces(pieces, piece_threads);
+  };
+  if (together == passes) return copy_passes(0);
+  for_(0, passes, together, copy_passes);
 }
 
 void wait_and_sync() {

@@ -7,9 +7,10 @@
 
 namespace heddle::kernels {
 
-/// All the role's threads call it. Starts to copy the rows of `matrix` from `first` on, of which `live` count, with
+/// Groups of `threads` call it. Starts to copy the rows of `matrix` from `first` on, of which `live` count, with
 /// cp.async.
-void fetch_rows(const View& matrix, const Value& first, const Value& live, const View& to);
+void fetch_rows(const View& matrix, const Value& first, const Value& live, const View& to,
+                int threads = role_threads());
 
 /// A step's keys or values.
 struct KeyStep {
@@ -22,7 +23,8 @@ struct KeyStep {
 
 /// The same for k or v, paged or not. A page that the cache does not have reads as zeros. If the types differ, it
 /// copies through registers, and returns when it has.
-void fetch_keys(const AttentionInputs& in, const View& cache, const KeyStep& step, const View& to);
+void fetch_keys(const AttentionInputs& in, const View& cache, const KeyStep& step, const View& to,
+                int threads = role_threads());
 
 /// Each thread's copies have landed, and all the role's threads have finished with what they read before.
 void wait_and_sync();

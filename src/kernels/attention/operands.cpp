@@ -34,10 +34,12 @@ LaunchOperands AttentionOperands::inputs() const {
 
 void AttentionDeclaration::declare_keys(bool is_usually_causal) {
   form.cache_type = form.type = op_.type_key("dtype", bf16, {.help = "bf16 or f16", .type_of = "q"});
-  form.causal = op_.flag_key("causal", is_usually_causal, {.help = "1: the last query is the first to see the last key"});
+  form.causal =
+      op_.flag_key("causal", is_usually_causal, {.help = "1: the last query is the first to see the last key"});
   const std::string scale = op_.text_key("scale", "auto", {.help = "auto is 1 / sqrt(dim)"});
   const int64_t window = op_.count_key("window", 0, {.help = "with causal, the keys that a query sees; 0 is no limit"});
-  const std::string softcap = op_.text_key("softcap", "0", {.help = "scores s become softcap * tanh(s / softcap); 0 is none"});
+  const std::string softcap =
+      op_.text_key("softcap", "0", {.help = "scores s become softcap * tanh(s / softcap); 0 is none"});
 
   require_type(name_, "the type of q, k and v", form.type, {bf16, f16});
   if (scale != "auto") scale_ = parse_real("scale", scale);
@@ -52,8 +54,9 @@ void AttentionDeclaration::declare_keys(bool is_usually_causal) {
 }
 
 void AttentionDeclaration::declare_unpaged() {
-  offsets_ = op_.optional_dim("offsets", {.help = "in a ragged batch, the entries of cu_seqlens_q: one more than the sequences"},
-                              [](const Tensors& inputs) { return inputs.contains("cu_seqlens_q") || inputs.contains("cu_seqlens_k"); });
+  offsets_ = op_.optional_dim(
+      "offsets", {.help = "in a ragged batch, the entries of cu_seqlens_q: one more than the sequences"},
+      [](const Tensors& inputs) { return inputs.contains("cu_seqlens_q") || inputs.contains("cu_seqlens_k"); });
   form.queries = offsets_ ? QueryLayout::ragged : QueryLayout::dense;
   operands.batch = offsets_ ? *offsets_ - 1 : op_.dim("batch", {"1", "sequences"});
   operands.seq = op_.dim("seq", {"256", "queries in each, or in all of a ragged batch"});
@@ -63,15 +66,15 @@ void AttentionDeclaration::declare_unpaged() {
   dim = op_.dim("dim", {"128", "a multiple of 8, up to 256"});
   value_dim = op_.dim("value_dim", {"dim", "of v: dim, or 128 where that is 192"});
   declare_keys(false);
-  const ArgumentOptions options{.hint = offsets_ ? "a ragged batch has no dimension for the sequences" : ""};
-  operands.tensors = {op_.input("q", form.type, like_queries(dim), options), op_.input("k", form.type, like_keys(dim), options),
-                      op_.input("v", form.type, like_keys(value_dim), options)};
+  operands.tensors = {op_.input("q", form.type, like_queries(dim)), op_.input("k", form.type, like_keys(dim)),
+                      op_.input("v", form.type, like_keys(value_dim))};
 }
 
 void AttentionDeclaration::declare_unpaged_options() {
   for (const char* name : {"cu_seqlens_q", "cu_seqlens_k"}) {
-    const auto offsets = optional_input(op_, name, offsets_ ? std::optional(i32) : std::nullopt, {offsets_.value_or(0)},
-                                        "cu_seqlens_q and cu_seqlens_k are both i32, with one entry more than there are sequences");
+    const auto offsets =
+        optional_input(op_, name, offsets_ ? std::optional(i32) : std::nullopt, {offsets_.value_or(0)},
+                       "cu_seqlens_q and cu_seqlens_k are both i32, with one entry more than there are sequences");
     if (offsets) operands.tensors.emplace_back(*offsets);
   }
   form.bias = declare_type_of(op_, "bias", "the type of bias[batch, heads, seq, kv_seq]");
@@ -88,8 +91,8 @@ void AttentionDeclaration::declare_unpaged_options() {
   form.has_block_mask = operands.block_mask.has_value();
 }
 
-std::optional<TensorExpr> AttentionDeclaration::declare_per_score(const std::string& name, const std::optional<DType>& type,
-                                                                  int block) {
+std::optional<TensorExpr> AttentionDeclaration::declare_per_score(const std::string& name,
+                                                                  const std::optional<DType>& type, int block) {
   if (!type) return optional_input(op_, name, type, {}, "");
   if (offsets_) throw Error(name_ + ": a ragged batch takes no " + name + "; pad the sequences, or define a variant");
   const auto blocks = [&](const SizeExpr& size) { return block == 1 ? size : ceil_div(size, block); };
@@ -109,7 +112,8 @@ std::optional<TensorExpr> AttentionDeclaration::declare_per_score(const std::str
 void AttentionDeclaration::declare_sinks() {
   form.sinks = declare_type_of(op_, "sinks", "the type of sinks[heads]");
   if (form.sinks) require_type(name_, "the type of the sinks", *form.sinks, {bf16, f16, f32});
-  operands.sinks = optional_input(op_, "sinks", form.sinks, {operands.heads}, "it needs {} floats, one for each head of q");
+  operands.sinks =
+      optional_input(op_, "sinks", form.sinks, {operands.heads}, "it needs {} floats, one for each head of q");
 }
 
 void AttentionDeclaration::declare_outputs() {
@@ -145,11 +149,17 @@ void AttentionDeclaration::settle() {
   }
   op_.require(select(operands.kv_heads == 0, operands.heads, operands.heads % max(operands.kv_heads, 1)) == 0,
               "the heads of q must be a multiple of those of k");
-  op_.require(operands.batch >= 0, "the cumulative lengths are empty, but need one entry more than there are sequences");
+  op_.require(operands.batch >= 0,
+              "the cumulative lengths are empty, but need one entry more than there are sequences");
   op_.require(max(operands.seq, operands.kv_seq) <= kLongest, "a sequence may have {} rows, but at most 2^30 are taken",
               max(operands.seq, operands.kv_seq));
   form.dim = static_cast<int>(op_.value(dim));
   form.value_dim = static_cast<int>(op_.value(value_dim));
+  if (const std::optional<TensorExpr>& bias = operands.bias) {
+    SizeExpr is_even = operands.kv_seq % 2 == 0 && bias->address() % (2 * bias->type().bytes()) == 0;
+    for (int axis = 0; axis < 3; ++axis) is_even = is_even && bias->stride(axis) % 2 == 0;
+    form.has_paired_bias = op_.value(is_even);
+  }
   const double scale_log2 = scale_.value_or(1 / std::sqrt(form.dim)) * kLog2E;
   if (form.page_size > 0) {
     form.scale_log2 = scale_log2;

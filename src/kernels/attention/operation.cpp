@@ -25,7 +25,8 @@ void declare_variant_inputs(OperationSignature& op, const AttentionVariant& vari
   }
 }
 
-void define_with(OperationSignature& op, const std::string& name, const std::shared_ptr<const AttentionVariant>& variant) {
+void define_with(OperationSignature& op, const std::string& name,
+                 const std::shared_ptr<const AttentionVariant>& variant) {
   AttentionDeclaration declared(op, name);
   const AttentionOperands& operands = declared.operands;
   declared.form.variant = variant;

@@ -48,7 +48,8 @@ void draw_pages(const Keys& keys, HostTensors& inputs) {
 void draw_inputs(const Keys& keys, HostTensors& inputs) {
   if (inputs.contains("table")) draw_pages(keys, inputs);
   for (auto& [name, tensor] : inputs) {
-    if (name == "cu_seqlens_q" || name == "cu_seqlens_k") draw_offsets(tensor, inputs.at(name.substr(name.size() - 1)).shape[0]);
+    if (name == "cu_seqlens_q" || name == "cu_seqlens_k")
+      draw_offsets(tensor, inputs.at(name.substr(name.size() - 1)).shape[0]);
     std::mt19937_64 random(tensor.size());
     if (name == "mask" || name == "block_mask") std::ranges::generate(tensor.bytes, [&] { return random() % 3 != 0; });
     // The gradients are defined for any o and lse. This one gives weights of the usual size.
@@ -78,7 +79,11 @@ double tolerance(const Keys& keys, DType output) {
 }
 
 OperationOptions options_of(const std::string& summary, const std::vector<std::string>& cases) {
-  return {.summary = summary, .reference = attention_reference, .shape_inputs = draw_inputs, .tolerance = tolerance, .bench_cases = cases};
+  return {.summary = summary,
+          .reference = attention_reference,
+          .shape_inputs = draw_inputs,
+          .tolerance = tolerance,
+          .bench_cases = cases};
 }
 
 }  // namespace
@@ -107,17 +112,19 @@ OperationOptions attention_backward_options() {
 }
 
 OperationOptions paged_attention_options() {
-  OperationOptions options = options_of("o = the attention of each sequence's last tokens to the pages of k and v in its table",
-                                        {"batch=1 heads=32 kv_heads=8 pages=2048 max_pages=2048 ragged=0",
-                                         "batch=16 heads=32 kv_heads=8 pages=4096 max_pages=256 ragged=0",
-                                         "batch=64 heads=32 kv_heads=8 pages=8192 max_pages=128 ragged=0"});
+  OperationOptions options =
+      options_of("o = the attention of each sequence's last tokens to the pages of k and v in its table",
+                 {"batch=1 heads=32 kv_heads=8 pages=2048 max_pages=2048 ragged=0",
+                  "batch=16 heads=32 kv_heads=8 pages=4096 max_pages=256 ragged=0",
+                  "batch=64 heads=32 kv_heads=8 pages=8192 max_pages=128 ragged=0"});
   options.single_launch = {{{"temporaries", "0"}}};
   return options;
 }
 
 OperationOptions mla_decode_options() {
-  return options_of("the same for MLA: q[batch, heads, 576] and cache[pages, page_size, 576] give o[batch, heads, 512]",
-                    {"batch=128 heads=16 pages=8192 max_pages=64 ragged=0", "batch=128 heads=128 pages=8192 max_pages=64 ragged=0"});
+  return options_of(
+      "the same for MLA: q[batch, heads, 576] and cache[pages, page_size, 576] give o[batch, heads, 512]",
+      {"batch=128 heads=16 pages=8192 max_pages=64 ragged=0", "batch=128 heads=128 pages=8192 max_pages=64 ragged=0"});
 }
 
 }  // namespace heddle::kernels

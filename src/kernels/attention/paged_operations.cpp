@@ -19,7 +19,8 @@ class Pages {
         size(op.dim("page_size", {usual_size, "keys in a page"})),
         op_(op),
         most_(op.dim("max_pages", {usual_most, "the most pages of one sequence"})) {
-    op.flag_key("ragged", true, {.help = "for the launcher's inputs. 1: random lengths; 0: every sequence fills its pages"});
+    op.flag_key("ragged", true,
+                {.help = "for the launcher's inputs. 1: random lengths; 0: every sequence fills its pages"});
   }
 
   void declare_table(AttentionOperands& operands) const {
@@ -30,8 +31,9 @@ class Pages {
 
   /// Declares `config`, and the scalar `splits`.
   DecodeRequest declare_request() const {
-    return {op_.text_key("config", "auto", {.help = "of decoding, such as rows=16,keys=16,stages=3,blocks=8"}),
-            op_.scalar("splits", i32, {.fallback = "0", .help = "parts for each sequence's keys; 0 fills the device", .least = 0})
+    return {op_.text_key("config", "auto", {.help = "of decoding, such as rows=16,keys=16,stages=3,units=4"}),
+            op_.scalar("splits", i32,
+                       {.fallback = "0", .help = "parts for each sequence's keys; 0 fills the device", .least = 0})
                 .value()};
   }
 
@@ -39,8 +41,8 @@ class Pages {
   void settle(AttentionDeclaration& declared, const DecodeRequest& request) const {
     op_.require(count > 0 && size > 0, "the cache is empty, but needs at least one page of one key");
     op_.require(size <= 1 << 30, "page_size is {}, but must be at most 2^30", size);
-    op_.require(request.splits * declared.operands.batch <= 1 << 20, "splits is {}, but times the batch must be at most 2^20",
-                request.splits);
+    op_.require(request.splits * declared.operands.batch <= 1 << 20,
+                "splits is {}, but times the batch must be at most 2^20", request.splits);
     declared.form.page_size = static_cast<int>(op_.value(size));
     declared.settle();
   }
@@ -54,7 +56,9 @@ class Pages {
 
 /// With no such dim, there is one query for each sequence.
 void declare_seq(OperationSignature& op, AttentionDeclaration& declared) {
-  const auto has_four_dimensions = [](const Tensors& inputs) { return inputs.contains("q") && inputs.at("q").rank == 4; };
+  const auto has_four_dimensions = [](const Tensors& inputs) {
+    return inputs.contains("q") && inputs.at("q").rank == 4;
+  };
   const std::optional<SizeExpr> seq = op.optional_dim("seq", {.help = "queries of each sequence"}, has_four_dimensions);
   declared.form.queries = seq ? QueryLayout::dense : QueryLayout::single;
   declared.operands.seq = seq.value_or(1);
@@ -66,8 +70,10 @@ void define_paged_attention(OperationSignature& op) {
   AttentionOperands& operands = declared.operands;
   operands.batch = op.dim("batch", {"3", "sequences"});
   declare_seq(op, declared);
-  if (const auto tokens = op.optional_dim("tokens", {.help = "queries of all sequences, by cu_seqlens_q"}, has_input("cu_seqlens_q"))) {
-    if (form.queries == QueryLayout::dense) throw Error("paged_attention: with cu_seqlens_q, q is [tokens, heads, dim], and has no seq");
+  if (const auto tokens =
+          op.optional_dim("tokens", {.help = "queries of all sequences, by cu_seqlens_q"}, has_input("cu_seqlens_q"))) {
+    if (form.queries == QueryLayout::dense)
+      throw Error("paged_attention: with cu_seqlens_q, q is [tokens, heads, dim], and has no seq");
     form.queries = QueryLayout::ragged;
     operands.seq = *tokens;
   }
@@ -77,18 +83,23 @@ void define_paged_attention(OperationSignature& op) {
   declared.value_dim = op.dim("value_dim", {"dim", "of v: dim, or 128 where that is 192"});
   const Pages pages(op, "16", "20");
   declared.declare_keys(true);
-  const auto is_e4m3 = [](const Tensors& inputs) { return inputs.contains("k") && inputs.at("k").type == e4m3 ? "e4m3" : ""; };
-  const std::string cache_type = op.text_key("cache_dtype", "auto", {.help = "e4m3, or auto for dtype", .infer = is_e4m3});
+  const auto is_e4m3 = [](const Tensors& inputs) {
+    return inputs.contains("k") && inputs.at("k").type == e4m3 ? "e4m3" : "";
+  };
+  const std::string cache_type =
+      op.text_key("cache_dtype", "auto", {.help = "e4m3, or auto for dtype", .infer = is_e4m3});
   if (cache_type != "auto") form.cache_type = parse_dtype(cache_type);
   require_type("paged_attention", "the type of the cache", form.cache_type, {form.type, e4m3});
 
   const ArgumentOptions of_cache{.hint = "k and v are both of q's type, or both e4m3"};
-  operands.tensors = {op.input("q", form.type, declared.like_queries(declared.dim)),
-                      op.input("k", form.cache_type, {pages.count, pages.size, operands.kv_heads, declared.dim}, of_cache),
-                      op.input("v", form.cache_type, {pages.count, pages.size, operands.kv_heads, declared.value_dim}, of_cache)};
+  operands.tensors = {
+      op.input("q", form.type, declared.like_queries(declared.dim)),
+      op.input("k", form.cache_type, {pages.count, pages.size, operands.kv_heads, declared.dim}, of_cache),
+      op.input("v", form.cache_type, {pages.count, pages.size, operands.kv_heads, declared.value_dim}, of_cache)};
   pages.declare_table(operands);
-  if (const auto offsets = optional_input(op, "cu_seqlens_q", form.is_ragged() ? std::optional(i32) : std::nullopt,
-                                          {operands.batch + 1}, "it needs {} of i32, one more than there are sequences"))
+  if (const auto offsets =
+          optional_input(op, "cu_seqlens_q", form.is_ragged() ? std::optional(i32) : std::nullopt, {operands.batch + 1},
+                         "it needs {} of i32, one more than there are sequences"))
     operands.tensors.emplace_back(*offsets);
   declared.declare_sinks();
   declared.declare_outputs();
@@ -123,7 +134,8 @@ void define_mla_decode(OperationSignature& op) {
 
   const TensorExpr q = op.input("q", form.type, declared.like_queries(kLatentKey));
   const TensorExpr cache = op.input("cache", form.type, {pages.count, pages.size, kLatentKey});
-  operands.tensors = {q, cache.view({pages.count, pages.size, 1, kLatentKey}, {cache.stride(0), cache.stride(1), 0, cache.stride(2)})};
+  operands.tensors = {
+      q, cache.view({pages.count, pages.size, 1, kLatentKey}, {cache.stride(0), cache.stride(1), 0, cache.stride(2)})};
   pages.declare_table(operands);
   declared.declare_outputs();
   const DecodeRequest request = pages.declare_request();

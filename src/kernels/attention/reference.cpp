@@ -83,7 +83,9 @@ class ExactAttention {
     double slope = 0;
   };
 
-  const HostTensor* optional(const std::string& name) const { return inputs_.contains(name) ? &inputs_.at(name) : nullptr; }
+  const HostTensor* optional(const std::string& name) const {
+    return inputs_.contains(name) ? &inputs_.at(name) : nullptr;
+  }
 
   SequenceRows rows_of(const HostTensor& tensor, const std::string& offsets) const {
     if (inputs_.contains(offsets)) return {inputs_.at(offsets), tensor.shape[0]};
@@ -92,11 +94,14 @@ class ExactAttention {
 
   int64_t count_keys(int64_t sequence) const {
     if (!table_) return keys_.count(sequence);
-    return std::clamp<int64_t>(static_cast<int64_t>(inputs_.at("lengths")[sequence]), 0, table_->shape[1] * k_.shape[1]);
+    return std::clamp<int64_t>(static_cast<int64_t>(inputs_.at("lengths")[sequence]), 0,
+                               table_->shape[1] * k_.shape[1]);
   }
 
   /// These count rows of one head. A key on a page that the cache lacks has -1.
-  int64_t query_row(const Row& query) const { return (queries_.first(query.sequence) + query.position) * heads_ + query.head; }
+  int64_t query_row(const Row& query) const {
+    return (queries_.first(query.sequence) + query.position) * heads_ + query.head;
+  }
   int64_t key_row(const Row& query, int64_t key) const {
     const int64_t kv_head = query.head / (heads_ / kv_heads_);
     if (!table_) return (keys_.first(query.sequence) + key) * kv_heads_ + kv_head;
@@ -105,7 +110,9 @@ class ExactAttention {
   }
 
   /// An LSE has its heads before its queries, unless there is one query for each sequence.
-  int64_t lse_length() const { return q_.shape.size() == 4 ? q_.shape[1] : (inputs_.contains("cu_seqlens_q") ? q_.shape[0] : 1); }
+  int64_t lse_length() const {
+    return q_.shape.size() == 4 ? q_.shape[1] : (inputs_.contains("cu_seqlens_q") ? q_.shape[0] : 1);
+  }
   int64_t lse_position(const Row& query) const {
     const int64_t row = query_row(query) / heads_;
     return (row / lse_length() * heads_ + query.head) * lse_length() + row % lse_length();
@@ -119,7 +126,8 @@ class ExactAttention {
   }
 
   static void add(Numbers& sums, double factor, const HostTensor& from, int64_t row) {
-    for (int64_t at = 0; at < std::ssize(sums) && row >= 0; ++at) sums[at] += factor * from[row * from.shape.back() + at];
+    for (int64_t at = 0; at < std::ssize(sums) && row >= 0; ++at)
+      sums[at] += factor * from[row * from.shape.back() + at];
   }
 
   /// Of a tensor whose dimensions of 1 stand for all.
@@ -155,7 +163,8 @@ class ExactAttention {
     for (const double each : scores) sum += std::exp(each - top);
     Numbers output(value_dim_);
     for (int64_t key = 0; key < std::ssize(scores); ++key) {
-      if (scores[key] != -HUGE_VAL) add(output, value_scale_ * std::exp(scores[key] - top) / sum, v_, key_row(query, key));
+      if (scores[key] != -HUGE_VAL)
+        add(output, value_scale_ * std::exp(scores[key] - top) / sum, v_, key_row(query, key));
     }
     output.push_back(top + std::log(sum));
     return output;
@@ -170,7 +179,8 @@ class ExactAttention {
     const int64_t row = query_row(query);
     const double weight = std::exp(value - lse);
     if (output == "dv") return add(sums, weight, d_o, row);
-    const double d_score = slope * weight * (dot(d_o, row, v_, key_row(query, key)) - dot(d_o, row, inputs_.at("o"), row));
+    const double d_score =
+        slope * weight * (dot(d_o, row, v_, key_row(query, key)) - dot(d_o, row, inputs_.at("o"), row));
     add(sums, d_score, output == "dq" ? k_ : q_, output == "dq" ? key_row(query, key) : row);
   }
 
@@ -185,7 +195,8 @@ class ExactAttention {
     if (output == "o" || output == "dq") {
       const Row query = queries_.find(row / heads_, row % heads_);
       if (output == "o") return attend(query);
-      for (int64_t key = 0; query.sequence >= 0 && key < count_keys(query.sequence); ++key) differentiate(sums, output, query, key);
+      for (int64_t key = 0; query.sequence >= 0 && key < count_keys(query.sequence); ++key)
+        differentiate(sums, output, query, key);
       return sums;
     }
     const Row key = keys_.find(row / kv_heads_, row % kv_heads_);

@@ -54,15 +54,24 @@ Value ScoreRule::exponent_scale() const {
   return form_.softcap > 0 ? constant(f32, form_.softcap * kLog2E) : scale_log2_.value();
 }
 
-void ScoreRule::change_each(Fragment& scores, const ScoreTile& tile,
-                            const std::function<Value(const Value&, const Position&)>& change) const {
+Fragment ScoreRule::map_positions(const Fragment& scores, const ScoreTile& tile,
+                                  const std::function<Value(const Value&, const Position&)>& change) const {
   const Fragment rows = coordinates(scores.layout(), tile.is_transposed ? 1 : 0) + tile.first_query;
   const Fragment keys = coordinates(scores.layout(), tile.is_transposed ? 0 : 1) + tile.first_key;
-  scores = map(scores, rows, keys, [&](const Operand& score, const Operand& row, const Operand& key) {
+  return map(scores, rows, keys, [&](const Operand& score, const Operand& row, const Operand& key) {
     const Value query = tile.group == 0 ? row.value() : quotient(row, tile.group);
     const Value head = tile.group == 0 ? tile.head.value() : tile.head + (row - query * tile.group);
     return change(score.value(), Position(in_, tile.sequence, head, query, key.value()));
   });
+}
+
+Fragment ScoreRule::load_bias(const Fragment& scores, const ScoreTile& tile) const {
+  if (tile.group > 0 || tile.is_transposed)
+    return map_positions(scores, tile,
+                         [&](const Value&, const Position& at) { return at.element_of(in_.bias).to(f32); });
+  const View part = in_.bias(tile.sequence.index, tile.head, range(tile.first_query, scores.shape()[0]),
+                             range(tile.first_key, scores.shape()[1]));
+  return load(part, scores.layout()).to(f32);
 }
 
 // The hardware's tanh is as exact as bf16 needs, but not f16.
@@ -79,16 +88,17 @@ std::optional<Fragment> ScoreRule::apply(Fragment& scores, const ScoreTile& tile
   }
   if (form_.has_own_scores()) {
     const Value factor = form_.softcap > 0 ? constant(f32, form_.softcap) : scale();
-    change_each(scores, tile, [&](const Value& given, const Position& at) {
-      const Value score = form_.bias ? fma(given, factor, at.element_of(in_.bias).to(f32)) : given * factor;
-      if (!form_.variant || !form_.variant->score) return score;
+    scores = form_.bias ? fma(scores, factor, load_bias(scores, tile)) : scores * factor;
+  }
+  if (form_.variant && form_.variant->score) {
+    scores = map_positions(scores, tile, [&](const Value& score, const Position& at) {
       return Operand(form_.variant->score(score, at)).as(f32, "what an attention variant's score returns");
     });
   }
   if (form_.has_own_mask()) {
     if_(!tile.is_unmasked, [&] {
-      change_each(scores, tile,
-                  [](const Value& score, const Position& at) { return select(at.is_seen(), score, -HUGE_VALF); });
+      scores = map_positions(
+          scores, tile, [](const Value& score, const Position& at) { return select(at.is_seen(), score, -HUGE_VALF); });
     });
   }
   const KeyMask edges = in_.mask_of(tile.sequence);

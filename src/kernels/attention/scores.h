@@ -67,9 +67,10 @@ class ScoreRule {
   RowResult finish_rows(const Fragment& row_max, const Fragment& row_sum, const Elements& heads) const;
 
  private:
-  /// Replaces each score with what `change` makes of it.
-  void change_each(Fragment& scores, const ScoreTile& tile,
-                   const std::function<Value(const Value&, const Position&)>& change) const;
+  /// What `change` makes of each score.
+  Fragment map_positions(const Fragment& scores, const ScoreTile& tile,
+                         const std::function<Value(const Value&, const Position&)>& change) const;
+  Fragment load_bias(const Fragment& scores, const ScoreTile& tile) const;
   Fragment capped(const Fragment& scores) const;
 
   const AttentionInputs& in_;

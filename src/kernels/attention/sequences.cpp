@@ -7,7 +7,8 @@ namespace {
 constexpr int kLastLane = kWarpThreads - 1;
 
 /// The first row and the count of this lane's sequence. Lane 0's starts at `first`.
-std::pair<Value, Value> rows_of_lane(const View& offsets, const Operand& index, const Operand& first, const Operand& rows) {
+std::pair<Value, Value> rows_of_lane(const View& offsets, const Operand& index, const Operand& first,
+                                     const Operand& rows) {
   const Value given = offsets.load({index + 1}, {.fill = rows});
   const Value end = scan_lanes(max(min(given, rows), first), fold::max);
   const Value start = select(lane_index() == 0, first, shuffle(end, 1, Shuffle::up));
@@ -29,7 +30,8 @@ SequenceCursor::SequenceCursor(const AttentionInputs& in, Work work) : in_(in), 
 Sequence SequenceCursor::of_lane(const Start& start) const {
   Sequence own = in_.sequence_at(start.index + lane_index());
   if (in_.form.is_ragged())
-    std::tie(own.first_query, own.queries) = rows_of_lane(in_.query_offsets, own.index, start.first_query.get(), in_.seq);
+    std::tie(own.first_query, own.queries) =
+        rows_of_lane(in_.query_offsets, own.index, start.first_query.get(), in_.seq);
   if (in_.form.has_ragged_keys())
     std::tie(own.first_key, own.keys) = rows_of_lane(in_.key_offsets, own.index, start.first_key.get(), in_.kv_seq);
   return own;
@@ -57,7 +59,9 @@ SequenceCursor::Found SequenceCursor::seek(const Value& position) {
     start_.pass(from_fields(in_, [&](int field) { return fields[field].get(); }));
     work_before_ = shuffle(work_end, kLastLane);
   });
-  return {lane < kWarpThreads, from_fields(in_, [&](int field) { return shuffle(fields[field], lane); }),
+  return {lane < kWarpThreads,
+          from_fields(
+              in_, [&](int field) { return shuffle(fields[field], lane); }),
           shuffle(work_end - work, lane), shuffle(work, lane)};
 }
 

@@ -23,7 +23,7 @@ AttentionInputs::AttentionInputs(Signature& sig, const AttentionForm& form) : fo
   seq = form.queries == QueryLayout::single ? constant(i32, 1) : sig.dim("seq");
   heads = sig.dim("heads");
   if (form.page_size == 0) kv_seq = sig.dim("kv_seq");
-  kv_heads = sig.dim("kv_heads");
+  kv_heads = form.is_latent ? constant(i32, 1) : sig.dim("kv_heads");
   q = declare_like_queries(sig, "q", form.dim, Access::in);
   declare_keys(sig);
   if (form.is_ragged()) query_offsets = sig.input("cu_seqlens_q", i32, {offsets});
@@ -49,11 +49,15 @@ void AttentionInputs::declare_keys(Signature& sig) {
 
 void AttentionInputs::declare_score_inputs(Signature& sig) {
   if (form.sinks) sinks = sig.input("sinks", *form.sinks, {heads}, any_strides(1));
-  if (form.bias) bias = sig.input("bias", *form.bias, {batch, heads, seq, kv_seq});
+  if (form.bias) {
+    const int together = form.has_paired_bias ? 2 : 1;
+    bias = sig.input("bias", *form.bias, {batch, heads, seq, sig.dim("bias_keys", {.multiple_of = together})},
+                     {.alignment = together * form.bias->bytes()});
+  }
   if (form.has_mask) mask = sig.input("mask", boolean, {batch, heads, seq, kv_seq});
   if (form.has_block_mask) {
-    block_mask = sig.input("block_mask", boolean, {batch, heads, ceil_div(seq, kMaskBlock), ceil_div(kv_seq, kMaskBlock)},
-                           any_strides(4));
+    block_mask = sig.input("block_mask", boolean,
+                           {batch, heads, ceil_div(seq, kMaskBlock), ceil_div(kv_seq, kMaskBlock)}, any_strides(4));
   }
   if (!form.variant) return;
   for (const AttentionInput& input : form.variant->inputs) {
@@ -70,8 +74,8 @@ View AttentionInputs::declare_like_queries(Signature& sig, const std::string& na
 }
 
 View AttentionInputs::declare_like_keys(Signature& sig, const std::string& name, int dim, Access access) const {
-  return declare(sig, name, form.type, form.is_ragged() ? Index{kv_seq, kv_heads, dim} : Index{batch, kv_seq, kv_heads, dim},
-                 access);
+  return declare(sig, name, form.type,
+                 form.is_ragged() ? Index{kv_seq, kv_heads, dim} : Index{batch, kv_seq, kv_heads, dim}, access);
 }
 
 View AttentionInputs::declare_lse(Signature& sig, Access access) const {
@@ -86,7 +90,9 @@ Sequence AttentionInputs::sequence_at(const Operand& index) const {
           form.page_size == 0 ? kv_seq.value() : min(max(lengths.load({index}), 0), kv_seq)};
 }
 
-Value AttentionInputs::is_real(const Sequence& sequence) const { return (sequence.index >= 0) & (sequence.index < batch); }
+Value AttentionInputs::is_real(const Sequence& sequence) const {
+  return (sequence.index >= 0) & (sequence.index < batch);
+}
 
 Value AttentionInputs::is_short(const Sequence& sequence) const {
   return is_real(sequence) & (sequence.queries <= form.short_queries);

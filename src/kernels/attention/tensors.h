@@ -63,8 +63,8 @@ inline Value quotient(const Operand& a, const Operand& b) { return (a.as(i32).to
 
 /// Shared memory for `stages` tiles [rows, width], swizzled as widely as a row allows.
 View shared_tiles(const std::string& name, DType type, int stages, int rows, int width);
-/// One tile whose rows are 16 bytes longer than their data, which keeps ldmatrix free of bank conflicts. A swizzle would
-/// too, but each of its addresses takes a register.
+/// One tile whose rows are 16 bytes longer than their data, which keeps ldmatrix free of bank conflicts. A swizzle
+/// would too, but each of its addresses takes a register.
 View padded_tile(const std::string& name, DType type, int rows, int width);
 
 }  // namespace heddle::kernels

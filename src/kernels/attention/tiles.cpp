@@ -14,97 +14,13 @@ Value tiles_of(const AttentionInputs& in, TileKind kind, const Sequence& sequenc
 
 Operand heads_of(const AttentionInputs& in, TileKind kind) { return kind.of_keys ? in.kv_heads : in.heads; }
 
-class EvenTiles : public TileSource {
- public:
-  EvenTiles(const AttentionInputs& in, int rows, int cluster)
-      : in_(in), tiles_(in.seq, rows, {.layers = in.heads * in.batch, .cluster = cluster, .causal = in.form.causal}) {}
-
-  void for_each(const std::function<void(const WorkTile&)>& body, const Operand&) const override {
-    tiles_.for_each([&](const Tile& tile) { body(work_of(tile)); });
-  }
-  Value has_tile(const Value& turn) const override { return tiles_.has_tile(turn); }
-  WorkTile tile(const Value& turn) const override { return work_of(tiles_.tile(turn)); }
-
- private:
-  WorkTile work_of(const Tile& tile) const {
-    const Value batch = quotient(tile.layer, in_.heads);
-    return {in_.sequence_at(batch), tile.layer - batch * in_.heads, tile.rows.start.value()};
-  }
-
-  const AttentionInputs& in_;
-  const RowScheduler tiles_;
-};
-
-/// One warp finds each tile, and passes it to the others through a ring in shared memory.
-class QueuedTiles : public TileSource {
- public:
-  QueuedTiles(const AttentionInputs& in, TileKind kind, const View& tickets, int warps)
-      : in_(in),
-        kind_(kind),
-        tickets_(tickets),
-        fields_(shared("tiles", i32, {kStages, 2 + kSequenceFields})),
-        ring_("tiles", {.producer = warp_writers(1, fields_), .consumer = warp_readers(warps)}) {
-    grid(min(TileOrder::bound(in, kind), max_clusters()));
-  }
-
-  void for_each(const std::function<void(const WorkTile&)>& body, const Operand& draws) const override {
-    TileOrder order(in_, kind_);
-    Var turn(0);
-    Var number(block_index());
-    const auto goes_on = [&] {
-      if (draws.constant() != 0) if_(draws, [&] { publish(turn.get(), order, number); });
-      return has_tile(turn.get());
-    };
-    while_(goes_on, [&] {
-      body(tile(turn.get()));
-      finish(turn.get());
-      turn += 1;
-    });
-  }
-
-  Value has_tile(const Value& turn) const override {
-    reader_at(turn).wait();
-    return field(turn, 0) >= 0;
-  }
-
-  WorkTile tile(const Value& turn) const override {
-    return {from_fields(in_, [&](int index) { return field(turn, 2 + index); }), field(turn, 1),
-            with_multiple(field(turn, 0), kind_.rows)};
-  }
-
-  void finish(const Value& turn) const override { reader_at(turn).release(); }
-
- private:
-  static constexpr int kStages = 2;
-
-  Slot reader_at(const Value& turn) const { return ring_.consumer_at(turn & 1, turn >> 1 & 1); }
-  Value field(const Value& turn, int index) const { return fields_.load({turn & 1, index}); }
-
-  void publish(const Value& turn, TileOrder& order, Var& number) const {
-    const Slot slot = ring_.producer_at(turn & 1, (turn >> 1 & 1) ^ 1);
-    slot.acquire();
-    if_(turn > 0, [&] {
-      number = grid_size() + shuffle(tickets_.atomic(Combine::add, {}, 1, {.when = lane_index() == 0}), 0);
-    });
-    const WorkTile found = order.find(number.get());
-    std::vector<Value> fields{found.first_row.value(), found.head.value()};
-    std::ranges::copy(fields_of(in_, found.sequence), std::back_inserter(fields));
-    fields_.store_run({turn & 1, 0}, fields, {.when = lane_index() == 0});
-    slot.commit();
-  }
-
-  const AttentionInputs& in_;
-  const TileKind kind_;
-  const View tickets_, fields_;
-  const Pipeline ring_;
-};
-
 }  // namespace
 
 TileOrder::TileOrder(const AttentionInputs& in, TileKind kind)
     : in_(in),
       kind_(kind),
-      cursor_(in, [&in, kind](const Sequence& sequence) { return tiles_of(in, kind, sequence) * heads_of(in, kind); }) {}
+      cursor_(in, [&in, kind](const Sequence& sequence) { return tiles_of(in, kind, sequence) * heads_of(in, kind); }) {
+}
 
 Value TileOrder::bound(const AttentionInputs& in, TileKind kind) {
   const Value tiles = ceil_div(kind.of_keys ? in.kv_seq : in.seq, kind.rows).to(i64);
@@ -135,17 +51,79 @@ WorkTile TileOrder::find(const Value& number) {
   return {sequence, first_head + rest - rank * size, first_row};
 }
 
-std::unique_ptr<TileSource> even_tiles(const AttentionInputs& in, int rows, int cluster) {
-  return std::make_unique<EvenTiles>(in, rows, cluster);
+EvenTiles::EvenTiles(const AttentionInputs& in, int rows, int cluster)
+    : in_(in), tiles_(in.seq, rows, {.layers = in.heads * in.batch, .cluster = cluster, .causal = in.form.causal}) {}
+
+void EvenTiles::for_each(const TileBody& body, const Operand&) const {
+  tiles_.for_each([&](const Tile& tile) { body(work_of(tile)); });
 }
 
-std::unique_ptr<TileSource> queued_tiles(const AttentionInputs& in, TileKind kind, const View& tickets, int warps) {
-  return std::make_unique<QueuedTiles>(in, kind, tickets, warps);
+WorkTile EvenTiles::work_of(const Tile& tile) const {
+  const Value batch = quotient(tile.layer, in_.heads);
+  return {in_.sequence_at(batch), tile.layer - batch * in_.heads, tile.rows.start};
+}
+
+TileQueue::TileQueue(const AttentionInputs& in, TileKind kind, const View& tickets, int warps)
+    : in_(in),
+      kind_(kind),
+      tickets_(tickets),
+      fields_(shared("tiles", i32, {2, 2 + kSequenceFields})),
+      ring_("tiles", {.producer = warp_writers(1, fields_), .consumer = warp_readers(warps)}) {
+  grid(min(TileOrder::bound(in, kind), max_clusters()));
+}
+
+void TileQueue::for_each(const TileBody& body, const Operand& draws) const {
+  TileOrder order(in_, kind_);
+  Var turn(0);
+  const auto goes_on = [&] {
+    if (draws.constant() != 0) if_(draws, [&] { draw(turn.get(), order); });
+    return has_tile(turn.get());
+  };
+  while_(goes_on, [&] {
+    body(tile(turn.get()));
+    finish(turn.get());
+    turn += 1;
+  });
+}
+
+void TileQueue::for_each_drawing_ahead(const Operand& draws,
+                                       const std::function<void(const WorkTile&, const Body&)>& body) const {
+  TileOrder order(in_, kind_);
+  Var turn(0);
+  if_(draws, [&] { draw(turn.get(), order); });
+  while_([&] { return has_tile(turn.get()); },
+         [&] {
+           body(tile(turn.get()), [&] { draw(turn + 1, order); });
+           finish(turn.get());
+           turn += 1;
+         });
+}
+
+Value TileQueue::has_tile(const Value& turn) const {
+  reader_at(turn).wait();
+  return field(turn, 0) >= 0;
+}
+
+WorkTile TileQueue::tile(const Value& turn) const {
+  return {from_fields(in_, [&](int index) { return field(turn, 2 + index); }), field(turn, 1),
+          with_multiple(field(turn, 0), kind_.rows)};
+}
+
+// A block's first tile needs no ticket.
+void TileQueue::draw(const Value& turn, TileOrder& order) const {
+  const Slot slot = ring_.producer_at(turn & 1, (turn >> 1 & 1) ^ 1);
+  slot.acquire();
+  const Value ticket = tickets_.atomic(Combine::add, {}, 1, {.when = (lane_index() == 0) & (turn > 0)});
+  const WorkTile found = order.find(select(turn > 0, grid_size() + shuffle(ticket, 0), block_index()));
+  std::vector<Value> fields{found.first_row.value(), found.head.value()};
+  std::ranges::copy(fields_of(in_, found.sequence), std::back_inserter(fields));
+  fields_.store_run({turn & 1, 0}, fields, {.when = lane_index() == 0});
+  slot.commit();
 }
 
 void grid_of_tiles(const AttentionInputs& in, TileKind kind) { grid(TileOrder::bound(in, kind)); }
 
-void with_own_tile(const AttentionInputs& in, TileKind kind, const std::function<void(const WorkTile&)>& body) {
+void with_own_tile(const AttentionInputs& in, TileKind kind, const TileBody& body) {
   const WorkTile tile = TileOrder(in, kind).find(block_index());
   if_(tile.first_row >= 0, [&] { body(tile); });
 }

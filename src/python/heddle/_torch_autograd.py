@@ -75,6 +75,11 @@ def _gradient_of(function: Function) -> Function | None:
     return function._siblings.get(name) or functions.get(name)
 
 
+def inputs_of_gradient(function: Function) -> Sequence[str]:
+    gradient = _gradient_of(function)
+    return gradient.inputs if gradient else ()
+
+
 class Call(torch.autograd.Function):  # type: ignore[misc]
     """A call that writes none of its arguments."""
 
@@ -140,6 +145,8 @@ def _plan_gradient(context: Any, incoming: dict[str, Any]) -> tuple[Function, di
         )
     saved = dict(zip(context.saved_names, context.saved_tensors, strict=True))
     keys = {key: value for key, value in context.signature.keys.items() if key in (gradient._native.keys or [key])}
+    if "deterministic" in keys and torch.are_deterministic_algorithms_enabled():
+        keys["deterministic"] = "1"
     kinds = {name: (str(tensor.dtype), tensor.dim()) for name, tensor in (incoming | saved).items()}
     signature = gradient._native.signature(keys, kinds, None)
     if unused := incoming.keys() - set(signature.inputs):

@@ -170,11 +170,27 @@ class Operator:
         if not sources:
             return self._returned(self.run_below_autograd(values))
         if not self._updated(values):
-            return self._returned(_torch_autograd.Call.apply(self, *values))
+            return self._returned(self._run_for_gradient(values))
         outputs = self.run_below_autograd(values)
         reason = f"{self.function.name} writes one of its arguments, and so has no gradient"
         _torch_autograd.bar_gradients([*self._updated(values), *outputs], sources, reason)
         return self._returned(outputs)
+
+    def _run_for_gradient(self, values: Sequence[Any]) -> Sequence[Any]:
+        """An output that the keys leave out, but that the gradient takes, is asked for by the key of its name."""
+        named, keys = self.split(values)
+        signature = self.signature(keys, named)
+        wanted = [each.name for each in signature.parameters if each.role == "output"]
+        taken = _torch_autograd.inputs_of_gradient(self.function)
+        extra = {
+            name: "1" for name in signature.outputs if name not in wanted and name in taken and name in signature.keys
+        }
+        if not extra:
+            return as_tuple(_torch_autograd.Call.apply(self, *values))
+        keys = json.dumps(json.loads(keys or "{}") | extra)
+        outputs = _torch_autograd.Call.apply(self, *(named.get(each.name) for each in self.layout.arguments), keys)
+        names = [each.name for each in self.signature(keys, named).parameters if each.role == "output"]
+        return [outputs[names.index(name)] for name in wanted]
 
     def _run_into_with_autograd(self, out: Sequence[Any], *values: Any) -> None:
         sources = _torch_autograd.differentiable(self.function, [*values, *out])

@@ -31,7 +31,8 @@ struct BackwardForm {
 Kernel record_hopper_backward(const Target& target, const BackwardForm& form);
 Kernel record_portable_backward(const Target& target, const BackwardForm& form);
 
-/// Before them. Takes the inputs, o, lse and do. Writes the statistics, and zeros to the tickets and [the sums of dq].
+/// Before them. Takes the inputs, o, lse and do; the shifts, which it writes; the tickets and [the sums of dq], which
+/// it clears; and the scale.
 Kernel record_backward_prepare(const Target& target, const AttentionForm& form, bool clears_sums);
 /// After a fused one. Takes the inputs, the sums, dq and the scale.
 Kernel record_backward_finish(const Target& target, const AttentionForm& form);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "src/kernels/attention/backward/form.h"
+#include "src/kernels/attention/backward/parameters.h"
 #include "src/kernels/attention/reference.h"
 #include "src/kernels/support.h"
 
@@ -16,7 +16,9 @@ BackwardForm with_config(BackwardForm form, const Target& target) {
   const int sums = ((form.dq || form.dk ? attention.width() : 0) + (form.dv ? attention.value_width() : 0)) / 2;
   const int64_t row_bytes = int64_t{2} * (attention.width() + attention.value_width());
   if (!target.has(Feature::wgmma)) {
-    form.step = sums <= 64 && !attention.is_custom() ? 64 : (sums < 128 || !attention.is_custom() ? 32 : 16);
+    form.step = sums <= 64 && !attention.is_custom()
+                    ? 64
+                    : (sums < 128 || (!attention.is_custom() && attention.width() <= 192) ? 32 : 16);
     while ((64 + 2 * form.step) * row_bytes > target.shared_bytes) form.step /= 2;
     return form;
   }
@@ -25,8 +27,8 @@ BackwardForm with_config(BackwardForm form, const Target& target) {
   form.step = 128;
   while (form.step > 16 && sums + form.step * (is_crowded ? 7 : 4) / 4 > 192) form.step /= 2;
   const auto fitting = [&] {
-    const int64_t fused_bytes = form.is_fused() ? 2 * 128 * 2 * form.step + 16384 : 0;
-    return (target.shared_bytes - 1024 - 16384 - fused_bytes - 128 * row_bytes) / (form.step * (row_bytes + 8));
+    const int64_t fused_bytes = form.is_fused() ? 2 * 128 * 2 * form.step : 0;
+    return (target.shared_bytes - 2048 - 16384 - fused_bytes - 128 * row_bytes) / (form.step * (row_bytes + 32));
   };
   while (fitting() < 2) form.step /= 2;
   form.stages = static_cast<int>(std::min<int64_t>(fitting(), 4));
@@ -63,14 +65,16 @@ void define_attention_backward(OperationSignature& op) {
     const SizeExpr tiles = form.is_ragged() ? operands.seq / kPaddedRows + operands.batch + 2
                                             : ceil_div(operands.seq, kPaddedRows) * operands.batch;
     const SizeExpr rows = max(tiles, 1) * kPaddedRows;
-    const TensorExpr statistics = op.temporary(f32, {operands.heads, 2, rows});
+    const TensorExpr shifts = op.temporary(bf16, {operands.heads, rows, 2 * kShiftTerms});
     // With no queries, there is no kernel before these to clear them.
-    const TensorExpr tickets = op.temporary(i32, {kernels.size()}, {.zeroed = op.value(tiles * operands.heads == 0) != 0});
+    const TensorExpr tickets =
+        op.temporary(i32, {kernels.size()}, {.zeroed = op.value(tiles * operands.heads == 0) != 0});
     LaunchOperands sums;
-    if (kernels[0].is_fused()) sums = {op.temporary(f32, {operands.heads, rows, form.dim})};
+    if (kernels[0].is_fused())
+      sums = {op.temporary(f32, {operands.heads, rows / (1 << kSumRowBits), form.width() / kSumColumns, kSumBlock})};
 
     op.launch({record_backward_prepare, form, !sums.empty()},
-              joined({operands.inputs(), {o, lse, d_o, statistics, tickets}, sums}));
+              joined({operands.inputs(), {o, lse, d_o, shifts, tickets}, sums, operands.scales}));
     const bool has_wgmma = op.target().has(Feature::wgmma);
     for (size_t index = 0; index < kernels.size(); ++index) {
       const BackwardForm& kernel = kernels[index];
@@ -78,11 +82,12 @@ void define_attention_backward(OperationSignature& op) {
       if (kernel.dq && sums.empty()) gradients.emplace_back(dq);
       if (kernel.dk) gradients.emplace_back(dk);
       if (kernel.dv) gradients.emplace_back(dv);
-      LaunchOperands arguments = joined({operands.inputs(), {d_o, statistics}, gradients, operands.scales});
+      LaunchOperands arguments = joined({operands.inputs(), {d_o, shifts}, gradients, operands.scales});
       if (has_wgmma) arguments.emplace_back(tickets.slice(0, index, 1));
       op.launch({has_wgmma ? record_hopper_backward : record_portable_backward, kernel}, arguments);
     }
-    if (!sums.empty()) op.launch({record_backward_finish, form}, joined({operands.inputs(), sums, {dq}, operands.scales}));
+    if (!sums.empty())
+      op.launch({record_backward_finish, form}, joined({operands.inputs(), sums, {dq}, operands.scales}));
   });
 }
 

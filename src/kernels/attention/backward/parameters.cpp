@@ -1,6 +1,23 @@
 #include "src/kernels/attention/backward/parameters.h"
 
+#include "src/kernels/support.h"
+
 namespace heddle::kernels {
+
+View declare_dq_sums(Signature& sig, const AttentionInputs& in, Access access) {
+  const int across = in.form.width() / kSumColumns;
+  const Index extents{in.heads, sig.dim("sum_blocks"), across, kSumBlock};
+  const TensorOptions options{.alignment = 16, .strides = {TensorOptions::kAny, across * kSumBlock, kSumBlock, 1}};
+  if (access == Access::in_out) return sig.in_out("dq_sums", f32, extents, options);
+  return access == Access::in ? sig.input("dq_sums", f32, extents, options)
+                              : sig.output("dq_sums", f32, extents, options);
+}
+
+void StepCounter::advance() {
+  const Value is_last = step + 1 == tile_.steps_of_head;
+  head += is_last.to(i32);
+  step = select(is_last, 0, step + 1);
+}
 
 Value first_padded_row(const AttentionInputs& in, const Sequence& sequence) {
   if (in.form.is_ragged()) return (quotient(sequence.first_query, kPaddedRows) + sequence.index + 1) * kPaddedRows;
@@ -12,8 +29,8 @@ BackwardParameters::BackwardParameters(Signature& sig, const BackwardForm& form,
       resident_rows(resident_rows),
       in(sig, form.attention),
       d_o(in.declare_like_queries(sig, "d_o", form.attention.value_dim, Access::in)),
-      statistics(sig.input("statistics", f32, {in.heads, 2, sig.dim("padded_rows", {.multiple_of = kPaddedRows})},
-                           {.alignment = 16})),
+      shifts(sig.input("shifts", bf16, {in.heads, sig.dim("padded_rows"), 2 * kShiftTerms},
+                       {.alignment = 16, .strides = {TensorOptions::kAny, 2 * kShiftTerms, 1}})),
       dq(form.dq ? declare_dq(sig) : View()),
       dk(form.dk ? in.declare_like_keys(sig, "dk", form.attention.dim, Access::out) : View()),
       dv(form.dv ? in.declare_like_keys(sig, "dv", form.attention.value_dim, Access::out) : View()),
@@ -21,7 +38,7 @@ BackwardParameters::BackwardParameters(Signature& sig, const BackwardForm& form,
 
 View BackwardParameters::declare_dq(Signature& sig) const {
   if (!form.is_fused()) return in.declare_like_queries(sig, "dq", form.attention.dim, Access::out);
-  return sig.in_out("dq_sums", f32, {in.heads, statistics.size(2), form.attention.dim}, {.alignment = 16});
+  return declare_dq_sums(sig, in, Access::in_out);
 }
 
 ResidentTile BackwardParameters::resident_of(const WorkTile& tile) const {
@@ -40,14 +57,9 @@ ResidentTile BackwardParameters::resident_of(const WorkTile& tile) const {
 }
 
 // Tiles of one head that run together all start from the last rows, so they share what they stream in L2.
-StreamedRows BackwardParameters::streamed_of(const ResidentTile& tile, const Operand& head, const Operand& step) const {
-  return {form.keeps_keys() ? tile.head * tile.heads + head : quotient(tile.head, in.group()),
-          (tile.first_step + tile.steps_of_head - 1 - step) * form.step};
-}
-
-StreamedRows BackwardParameters::streamed_of(const ResidentTile& tile, const Operand& number) const {
-  const Value head = form.keeps_keys() ? quotient(number, tile.steps_of_head) : constant(i32, 0);
-  return streamed_of(tile, head, number - head * tile.steps_of_head);
+StreamedRows BackwardParameters::streamed_of(const ResidentTile& tile, const StepCounter& counter) const {
+  return {form.keeps_keys() ? tile.head * tile.heads + counter.head : quotient(tile.head, in.group()),
+          (tile.first_step + tile.steps_of_head - 1 - counter.step) * form.step};
 }
 
 Side BackwardParameters::side_of(const Sequence& sequence, const Operand& head, bool of_keys) const {
@@ -56,18 +68,26 @@ Side BackwardParameters::side_of(const Sequence& sequence, const Operand& head, 
   return {matrix(in.q), matrix(d_o), sequence.first_query, sequence.queries};
 }
 
-View BackwardParameters::statistics_of(const Sequence& sequence, const Operand& head, const Operand& first_query,
-                                       int count) const {
-  return statistics(head, all, range(first_padded_row(in, sequence) + first_query, count));
+View BackwardParameters::shifts_of(const Sequence& sequence, const Operand& head, const Operand& first_query,
+                                   int count) const {
+  return shifts(head, range(first_padded_row(in, sequence) + first_query, count));
 }
 
-Fragment BackwardParameters::weigh(Fragment& scores, const Fragment& negated_lse, const ResidentTile& tile,
+Fragment load_shifts(const View& shifts, int kind, const Layout& layout) {
+  return map(coordinates(layout, 0), [&](const Operand& query) {
+    const std::vector<Value> terms = shifts.unchecked().load_run({query, kind * kShiftTerms}, 4);
+    return terms[0].to(f32) + terms[1].to(f32) + terms[2].to(f32);
+  });
+}
+
+Fragment BackwardParameters::weigh(Fragment& scores, const std::optional<Fragment>& shifts, const ResidentTile& tile,
                                    const Operand& row, const StreamedRows& rows) const {
   const Value resident = tile.first_row + row;
-  const std::optional<Fragment> slopes = rule.apply(
-      scores, form.keeps_keys() ? ScoreTile{tile.sequence, rows.head, rows.first_row, resident, 0, true}
-                                : ScoreTile{tile.sequence, tile.head, resident, rows.first_row});
-  scores = approx::exp2(fma(scores, rule.exponent_scale(), negated_lse));
+  const std::optional<Fragment> slopes =
+      rule.apply(scores, form.keeps_keys() ? ScoreTile{tile.sequence, rows.head, rows.first_row, resident, 0, true}
+                                           : ScoreTile{tile.sequence, tile.head, resident, rows.first_row});
+  scores = approx::exp2(shifts ? fma(scores, rule.exponent_scale(), *shifts * (rule.scale() * kLog2E))
+                               : scores * rule.exponent_scale());
   return slopes ? scores * *slopes : scores;
 }
 

@@ -18,17 +18,19 @@ class PortableBackward {
         weighted_(shared_tiles("streamed", type_, kStages, form_.step, form_.attention.value_width())) {}
 
   void run(const ResidentTile& tile) const {
-    fetch_side(pass_.resident_side(tile), tile.first_row, resident_scored_, resident_weighted_);
-    fetch_step(tile, constant(i32, 0));
+    if_(tile.steps() > 0,
+        [&] { fetch_side(pass_.resident_side(tile), tile.first_row, resident_scored_, resident_weighted_); });
+    StepCounter fetched(tile);
+    StepCounter multiplied(tile);
+    fetch_step(tile, fetched, 0);
     Fragment of_scored = zeros(f32, {kGroupRows, form_.attention.width()});
     Fragment of_values = zeros(f32, {kGroupRows, form_.attention.value_width()});
     for_(tile.steps(), [&](const Value& step) {
       wait_and_sync();
-      fetch_step(tile, step + 1);
-      multiply(tile, step, of_scored, of_values);
+      fetch_step(tile, fetched, (step + 1) & 1);
+      multiply(tile, pass_.streamed_of(tile, multiplied), step & 1, of_scored, of_values);
+      multiplied.advance();
     });
-    commit_copies();
-    wait_copies(0);
     if (form_.dq || form_.dk) store((of_scored * pass_.rule.scale()).to(type_), pass_.gradient_of_scored(tile, 0));
     if (form_.dv) store(of_values.to(type_), pass_.gradient_of_values(tile, 0));
   }
@@ -41,29 +43,29 @@ class PortableBackward {
     fetch_rows(side.weighted, side.first_row + row, side.rows - row, weighted);
   }
 
-  void fetch_step(const ResidentTile& tile, const Value& step) const {
-    if_(step < tile.steps(), [&] {
-      const StreamedRows rows = pass_.streamed_of(tile, step);
-      fetch_side(pass_.streamed_side(tile, rows), rows.first_row, scored_[step & 1], weighted_[step & 1]);
+  void fetch_step(const ResidentTile& tile, StepCounter& counter, const Operand& stage) const {
+    if_(counter.has_step(), [&] {
+      const StreamedRows rows = pass_.streamed_of(tile, counter);
+      fetch_side(pass_.streamed_side(tile, rows), rows.first_row, scored_[stage], weighted_[stage]);
     });
+    counter.advance();
   }
 
-  void multiply(const ResidentTile& tile, const Value& step, Fragment& of_scored, Fragment& of_values) const {
-    const StreamedRows rows = pass_.streamed_of(tile, step);
-    const View scored = scored_[step & 1];
-    const View weighted = weighted_[step & 1];
+  void multiply(const ResidentTile& tile, const StreamedRows& rows, const Value& stage, Fragment& of_scored,
+                Fragment& of_values) const {
+    const View scored = scored_[stage];
+    const View weighted = weighted_[stage];
     const bool by_keys = form_.keeps_keys();
-    const View statistics = (by_keys ? pass_.statistics_of(tile.sequence, rows.head, rows.first_row, form_.step)
-                                     : pass_.statistics_of(tile.sequence, tile.head, tile.first_row, kGroupRows))
-                                .unchecked();
+    const View shifts = by_keys ? pass_.shifts_of(tile.sequence, rows.head, rows.first_row, form_.step)
+                                : pass_.shifts_of(tile.sequence, tile.head, tile.first_row, kGroupRows);
     Fragment scores = zeros(f32, {kGroupRows, form_.step});
     const Layout of_queries = scores.layout().without(by_keys ? 0 : 1);
-    const Fragment negated_lse = load(statistics[kLsePlane], of_queries);
+    const Fragment score_shifts = load_shifts(shifts, kScoreShift, of_queries);
     warpgroup_mma(scores, resident_scored_, scored.transposed());
-    const Fragment slopes = pass_.weigh(scores, negated_lse, tile, 0, rows);
+    const Fragment slopes = pass_.weigh(scores, score_shifts, tile, 0, rows);
     if (form_.dv) warpgroup_mma(of_values, scores.to(type_), weighted);
     if (!form_.dq && !form_.dk) return;
-    Fragment d_weights = broadcast(load(statistics[kDeltaPlane], of_queries), scores.layout());
+    Fragment d_weights = broadcast(load_shifts(shifts, kGradientShift, of_queries), scores.layout());
     warpgroup_mma(d_weights, resident_weighted_, weighted.transposed());
     warpgroup_mma(of_scored, (slopes * d_weights).to(type_), scored);
   }

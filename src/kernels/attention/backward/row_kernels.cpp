@@ -1,15 +1,15 @@
-// The small kernels before and after the backward pass. A block takes a tile of queries, and 8 lanes each row.
+// The small kernels before and after the backward pass. A block takes a tile of queries.
 
 #include <cmath>
 
 #include "src/kernels/attention/backward/parameters.h"
-#include "src/kernels/support.h"
 
 namespace heddle::kernels {
 
 namespace {
 
 constexpr int kThreads = 256, kLanes = 8, kRowsAtOnce = kThreads / kLanes, kVector = 8;
+constexpr float kNoWeights = -0x1p120;
 constexpr TileKind kTile{kPaddedRows};
 
 /// A row of a tile, and a run of its columns, that one thread takes.
@@ -29,8 +29,21 @@ std::vector<Run> runs_of(const WorkTile& tile, int dim) {
   return runs;
 }
 
+std::vector<Value> terms_of(const Value& shift) {
+  std::vector<Value> terms;
+  for (Operand rest = shift; terms.size() < 3; rest = rest - terms.back().to(f32))
+    terms.push_back(rest.value().to(bf16));
+  while (terms.size() < kShiftTerms) terms.push_back(constant(bf16, 0));
+  return terms;
+}
+
+View sums_of(const View& sums, const AttentionInputs& in, const WorkTile& tile) {
+  return sums.unchecked()(tile.head, range((first_padded_row(in, tile.sequence) + tile.first_row) >> kSumRowBits,
+                                           kPaddedRows >> kSumRowBits));
+}
+
 void over_tiles(const AttentionInputs& in, const std::function<void(const WorkTile&)>& body) {
-  block(kThreads, {.per_sm = 3});
+  block(kThreads, {.per_sm = 2});
   grid_of_tiles(in, kTile);
   wait_for_previous_kernel();
   release_next_kernel();
@@ -45,10 +58,11 @@ Kernel record_backward_prepare(const Target& target, const AttentionForm& form, 
     const View o = in.declare_like_queries(sig, "o", form.value_dim, Access::in);
     const View lse = in.declare_lse(sig, Access::in);
     const View d_o = in.declare_like_queries(sig, "d_o", form.value_dim, Access::in);
-    const Value padded_rows = sig.dim("padded_rows");
-    const View statistics = sig.output("statistics", f32, {in.heads, 2, padded_rows});
+    const View shifts =
+        sig.output("shifts", bf16, {in.heads, sig.dim("padded_rows"), 2 * kShiftTerms}, {.alignment = 16});
     const View tickets = sig.output("tickets", i32, {sig.dim("kernels")});
-    const View sums = clears_sums ? sig.output("dq_sums", f32, {in.heads, padded_rows, form.dim}, {.alignment = 16}) : View();
+    const View sums = clears_sums ? declare_dq_sums(sig, in, Access::out) : View();
+    const ScoreRule rule(sig, in);
 
     over_tiles(in, [&](const WorkTile& tile) {
       const Sequence& sequence = tile.sequence;
@@ -64,11 +78,15 @@ Kernel record_backward_prepare(const Target& target, const AttentionForm& form, 
         const Value delta = reduce_lanes(deltas[pass], fold::sum, kLanes);
         const Value own_lse = lse_of(lse, sequence).load({row, tile.head}, {.fill = -HUGE_VALF});
         const Value sees_keys = (own_lse != -HUGE_VALF) & (sequence.keys > 0);
-        const AccessOptions by_one_lane{.when = column == 0};
-        statistics.store({tile.head, kLsePlane, start + row}, select(sees_keys, own_lse * -kLog2E, -HUGE_VALF), by_one_lane);
-        statistics.store({tile.head, kDeltaPlane, start + row}, select(sees_keys, -delta, 0), by_one_lane);
+        // Two lanes of a row each write one shift. Minus infinity would give NaN where an MMA multiplies it by 0.
+        const Value kind = thread_index() % kLanes;
+        const Value shift =
+            select(kind == kScoreShift,
+                   select(sees_keys, max(-own_lse * approx::reciprocal(rule.scale()), kNoWeights), kNoWeights),
+                   select(sees_keys, -delta, 0));
+        shifts.store_run({tile.head, start + row, kind * kShiftTerms}, terms_of(shift));
       }
-      if (clears_sums) fill(sums(tile.head, range(start + tile.first_row, kPaddedRows)), 0);
+      if (clears_sums) fill(sums_of(sums, in, tile), 0);
     });
     tickets.store({thread_index()}, 0, {.when = block_index() == 0});
   });
@@ -77,19 +95,26 @@ Kernel record_backward_prepare(const Target& target, const AttentionForm& form, 
 Kernel record_backward_finish(const Target& target, const AttentionForm& form) {
   return record("attention_backward_finish", target, [&](Signature& sig) {
     const AttentionInputs in(sig, form);
-    const View sums = sig.input("dq_sums", f32, {in.heads, sig.dim("padded_rows"), form.dim}, {.alignment = 16});
+    const View sums = declare_dq_sums(sig, in, Access::in);
     const View dq = in.declare_like_queries(sig, "dq", form.dim, Access::out);
     const ScoreRule rule(sig, in);
 
     over_tiles(in, [&](const WorkTile& tile) {
-      const std::vector<Run> runs = runs_of(tile, form.dim);
-      std::vector<std::vector<Value>> rounded(runs.size());
-      for (size_t index = 0; index < runs.size(); ++index) {
-        const Index first{tile.head, first_padded_row(in, tile.sequence) + runs[index].row, runs[index].column};
-        for (const Value& sum : sums.load_run(first, kVector)) rounded[index].push_back((sum * rule.scale()).to(form.type));
+      // A thread takes what a quad of lanes held of a block: 8 columns of two rows that are 8 apart.
+      const View own = sums_of(sums, in, tile)[warp_index()];
+      std::vector<std::pair<Index, std::vector<Value>>> runs;
+      const Value row = lane_index() / 4;
+      for (int first_block = 0; first_block < form.width() / kSumColumns; first_block += 4) {
+        const Value block = first_block + lane_index() % 4;
+        const std::vector<Value> held = own.load_run({block, row * 2 * kSumColumns}, 2 * kSumColumns);
+        for (int half = 0; half < 2; ++half) {
+          runs.push_back(
+              {{tile.first_row + (warp_index() << kSumRowBits) + row + 8 * half, tile.head, block * kSumColumns}, {}});
+          for (int column = 0; column < kSumColumns; ++column)
+            runs.back().second.push_back((held[column / 2 * 4 + 2 * half + column % 2] * rule.scale()).to(form.type));
+        }
       }
-      for (size_t index = 0; index < runs.size(); ++index)
-        queries_of(dq, tile.sequence).store_run({runs[index].row, tile.head, runs[index].column}, rounded[index]);
+      for (const auto& [first, rounded] : runs) queries_of(dq, tile.sequence).store_run(first, rounded);
     });
   });
 }

@@ -12,7 +12,9 @@ constexpr int kColumnsEach = 4, kWarps = 4;
 
 /// The other lanes of a warp take other pieces.
 int lanes_across(const DecodeForm& form) { return form.has_many_pieces ? 4 : kWarpThreads; }
-int items_across(const DecodeForm& form) { return (form.attention.value_dim - 1) / (lanes_across(form) * kColumnsEach) + 1; }
+int items_across(const DecodeForm& form) {
+  return (form.attention.value_dim - 1) / (lanes_across(form) * kColumnsEach) + 1;
+}
 
 /// A row's maximum, its sum of weights, and some of its sums of values.
 class RowState {
@@ -23,10 +25,13 @@ class RowState {
   void merge(const std::vector<std::vector<Value>>& others) {
     const Value before = maximum.get();
     for (const std::vector<Value>& other : others) maximum = max(maximum, other[0]);
-    const auto factor_of = [&](const Value& own_maximum) { return approx::exp2((own_maximum - maximum) * exponent_scale_); };
+    const auto factor_of = [&](const Value& own_maximum) {
+      return approx::exp2((own_maximum - maximum) * exponent_scale_);
+    };
     for (Var& sum : sums) sum *= factor_of(before);
     for (const std::vector<Value>& other : others) {
-      for (size_t index = 0; index < sums.size(); ++index) sums[index] = fma(other[1 + index], factor_of(other[0]), sums[index]);
+      for (size_t index = 0; index < sums.size(); ++index)
+        sums[index] = fma(other[1 + index], factor_of(other[0]), sums[index]);
     }
   }
 
@@ -80,10 +85,12 @@ void DecodeParameters::join(const Value& entry, const Operand& warp, const Opera
     const Index at = unpack(kv_head, row);
     const RowResult result = rule.finish_rows(full(Shape{1}, state.maximum), full(Shape{1}, state.sums[0]), at[1]);
     std::vector<Value> output;
-    for (int index = 1; index <= kColumnsEach; ++index) output.push_back((state.sums[index] * result.factor.values()[0]).to(o.type));
+    for (int index = 1; index <= kColumnsEach; ++index)
+      output.push_back((state.sums[index] * result.factor.values()[0]).to(o.type));
     const Value writes = lane_index() < across;
     queries_of(o, sequence).store_run({at[0], at[1], column}, output, {.when = writes});
-    if (form.attention.with_lse) lse_of(lse, sequence).store(at, result.lse.values()[0], {.when = writes & (column == 0)});
+    if (form.attention.with_lse)
+      lse_of(lse, sequence).store(at, result.lse.values()[0], {.when = writes & (column == 0)});
   };
   for_(warp, select(pieces > 1, from_host(join_items()), 0), warps, join_item);
 }
@@ -93,7 +100,8 @@ Kernel record_decode_join(const Target& target, const DecodeForm& form) {
     const DecodeParameters decode(sig, form, Access::in);
     block(kWarps * kWarpThreads);
     // Most entries may name no sequence, so there are no more blocks than run at once.
-    grid(decode.entries(), min(ceil_div(decode.join_items(), kWarps), max(max_clusters() / max(decode.entries(), 1), 1)));
+    grid(decode.entries(),
+         min(ceil_div(decode.join_items(), kWarps), max(max_clusters() / max(decode.entries(), 1), 1)));
     release_next_kernel();
     wait_for_previous_kernel();
     decode.join(block_index(), block_index(1) * kWarps + warp_index(), grid_size(1) * kWarps);

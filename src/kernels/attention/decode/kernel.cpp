@@ -1,5 +1,5 @@
-// Decoding on cp.async and mma.sync, for any target: memory bounds it, and not the tensor cores. A block is one warp
-// with a ring of its own, so it waits for no other. MLA's rows are too wide for one warp, so four share their columns.
+// Decoding on cp.async and mma.sync, for any target: memory bounds it, and not the tensor cores. Each warp has
+// a ring of its own, so it waits for no other.
 
 #include "src/kernels/attention/decode/parameters.h"
 
@@ -7,24 +7,27 @@ namespace heddle::kernels {
 
 namespace {
 
-int warps_of(const AttentionForm& form) { return form.is_latent ? 4 : 1; }
-
 /// One of the ring's buffers. ldmatrix moves 16-bit elements, so e4m3 is read in pairs, and comes as two matrices: of
 /// the even columns, and of the odd ones.
 class CacheTiles {
  public:
   CacheTiles(const char* name, const DecodeForm& form, int width)
-      : stages(shared_tiles(name, form.attention.cache_type, form.config.stages, form.config.keys, width)),
+      : stages_(shared_tiles(name, form.attention.cache_type, form.units_of_block() * form.config.stages,
+                             form.config.keys, width)),
         type_(form.attention.type),
-        words_(stages.type == type_ ? stages
-                                    : shared(name, u16, {form.config.stages, form.config.keys, width / 2},
-                                             {.swizzle = stages.swizzle, .over = stages})) {}
+        words_(stages_.type == type_ ? stages_
+                                     : shared(name, u16, {stages_.shape()[0], form.config.keys, width / 2},
+                                              {.swizzle = stages_.swizzle, .over = stages_})),
+        first_stage_(form.units_of_block() == 1 ? constant(i32, 0) : warp_index() * form.config.stages) {}
+
+  View operator[](const Cursor& stage) const { return stages_[first_stage_ + stage.index()]; }
 
   /// The right operands of an MMA over these words of a stage's rows.
   std::vector<Fragment> operands(const Cursor& stage, const Slice& words, bool transposed) const {
-    const View part = transposed ? words_[stage](all, words).transposed() : words_[stage](all, words);
+    const View rows = words_(first_stage_ + stage.index(), all, words);
+    const View part = transposed ? rows.transposed() : rows;
     const Fragment loaded = load(part, Layout::warp_right_operand(part.shape()[0], part.shape()[1]));
-    if (stages.type == type_) return {loaded};
+    if (stages_.type == type_) return {loaded};
     std::vector<Fragment> halves;
     for (const int shift : {0, 8}) {
       std::vector<Value> bytes;
@@ -34,11 +37,11 @@ class CacheTiles {
     return halves;
   }
 
-  const View stages;
-
  private:
+  const View stages_;
   const DType type_;
   const View words_;
+  const Value first_stage_;
 };
 
 Fragment interleaved(const std::vector<Fragment>& halves) {
@@ -52,21 +55,22 @@ class Decoder {
       : decode_(decode),
         form_(decode.form.attention),
         config_(decode.form.config),
-        warps_(warps_of(form_)),
+        warps_(warps_of_unit(form_)),
         halves_(form_.cache_type == form_.type ? 1 : 2),
-        key_words_(form_.width() / warps_ / halves_),
-        value_words_(form_.value_width() / warps_ / halves_),
+        key_words_(shared_width(form_, form_.width()) / warps_ / halves_),
+        value_words_(shared_width(form_, form_.value_width()) / warps_ / halves_),
         warp_(warps_ == 1 ? constant(i32, 0) : warp_index()),
-        k_("k", decode.form, form_.width()),
-        v_(form_.is_latent ? k_ : CacheTiles("v", decode.form, form_.value_width())),
+        k_("k", decode.form, shared_width(form_, form_.width())),
+        v_(form_.is_latent ? k_ : CacheTiles("v", decode.form, shared_width(form_, form_.value_width()))),
         parts_of_scores_(warps_ == 1 ? View() : shared("scores", f32, {warps_, config_.rows, config_.keys + 8})) {}
 
   void attend(const Segment& segment) const {
     Cursor filled(config_.stages);
     const auto fetch = [&](const Operand& step) {
       if_(step < segment.steps, [&] {
-        fetch_keys(decode_.in, decode_.in.k, decode_.step_of(segment, step), k_.stages[filled]);
-        if (!form_.is_latent) fetch_keys(decode_.in, decode_.in.v, decode_.step_of(segment, step), v_.stages[filled]);
+        fetch_keys(decode_.in, decode_.in.k, decode_.step_of(segment, step), k_[filled], warps_ * kWarpThreads);
+        if (!form_.is_latent)
+          fetch_keys(decode_.in, decode_.in.v, decode_.step_of(segment, step), v_[filled], warps_ * kWarpThreads);
       });
       commit_copies();
       ++filled;
@@ -92,7 +96,10 @@ class Decoder {
     });
     sync();
     const Fragment factors = decode_.finish(softmax, segment, warp_ == 0);
-    decode_.store_sums(interleaved(sums), factors, segment, warp_ * (value_words_ * halves_));
+    const Value column = warp_ * (value_words_ * halves_);
+    if_(
+        segment.is_whole, [&] { decode_.store_output((interleaved(sums) * factors).to(form_.type), segment, column); },
+        [&] { decode_.store_partial(interleaved(sums), segment, column); });
   }
 
  private:
@@ -106,7 +113,8 @@ class Decoder {
     if (halves_ == 1) return {decode_.load_queries(segment, layout, warp_ * key_words_)};
     const Fragment half = full(layout, 0);
     const auto [even, odd] =
-        split(decode_.load_queries(segment, interleaved({half, half}).layout(), 0).reshaped({config_.rows, key_words_, 2}));
+        split(decode_.load_queries(segment, interleaved({half, half}).layout(), warp_ * (2 * key_words_))
+                  .reshaped({config_.rows, key_words_, 2}));
     return {even, odd};
   }
 
@@ -152,16 +160,20 @@ class Decoder {
 Kernel record_decode(const Target& target, const DecodeForm& form) {
   return record("attention_decode", target, [&](Signature& sig) {
     const DecodeParameters decode(sig, form, Access::out);
-    const int warps = warps_of(form.attention);
-    block(warps * kWarpThreads, {.per_sm = form.config.blocks});
+    const int warps = warps_of_unit(form.attention) * form.units_of_block();
+    const int blocks_of_sm = form.config.units / form.units_of_block();
+    block(warps * kWarpThreads, {.per_sm = blocks_of_sm});
     decode.set_grid();
     const Decoder decoder(decode);
+    // A launch that overlaps the one before would put more blocks on some SMs than on others, if there were room.
+    const int64_t unused = target.shared_bytes / (blocks_of_sm + 1) - (target.shared_bytes - shared_bytes_left());
+    if (unused > 0 && !(form.config.x & 1)) shared("padding", u8, {unused + 512});
     if (!form.joins_itself) {
       wait_for_previous_kernel();
       release_next_kernel();
     }
-    decode.for_each_segment(warp_index() == 0, [&](const Segment& segment) { decoder.attend(segment); });
-    wait_copies(0);
+    decode.for_each_segment(warp_index() % warps_of_unit(form.attention) == 0,
+                            [&](const Segment& segment) { decoder.attend(segment); });
     if (!form.joins_itself) return;
     sync_grid();
     const Value sharing = max(grid_size() / decode.entries(), 1);

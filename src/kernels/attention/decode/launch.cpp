@@ -18,39 +18,54 @@ bool has_wgmma_form(const AttentionForm& form, const Target& target) {
 }
 
 int64_t stage_bytes(const AttentionForm& form, int keys) {
-  return int64_t{keys} * (form.width() + (form.is_latent ? 0 : form.value_width())) * form.cache_type.bytes();
+  return int64_t{keys} *
+         (shared_width(form, form.width()) + (form.is_latent ? 0 : shared_width(form, form.value_width()))) *
+         form.cache_type.bytes();
 }
 
 DecodeConfig usual_config(OperationSignature& op, const AttentionForm& form, const SizeExpr& packed_rows) {
-  if (has_wgmma_form(form, op.target()) && op.value(packed_rows > kWarpRows)) {
-    const int cluster = op.value(ceil_div(packed_rows, kWarpgroupRows) % 2 == 0) ? 2 : 1;
-    return {.rows = kWarpgroupRows, .keys = kLatentKeys, .stages = 5, .blocks = 1, .cluster = cluster, .lead = 6};
+  if (has_wgmma_form(form, op.target())) {
+    const SizeExpr tiles = ceil_div(packed_rows, kWarpgroupRows);
+    const bool is_wide = form.page_size % (2 * kLatentKeys) == 0 && form.softcap == 0;
+    return {kWarpgroupRows,
+            is_wide ? 2 * kLatentKeys : kLatentKeys,
+            is_wide ? 3 : 5,
+            1,
+            op.value(tiles % 2 == 0) ? 2 : 1,
+            op.value(tiles > 1) != 0};
   }
   DecodeConfig config;
-  const bool has_registers = form.width() <= 128 && !form.is_custom() && form.cache_type == form.type;
-  if (has_registers && op.value(packed_rows > kWarpRows)) config.rows = 2 * kWarpRows;
-  if (stage_bytes(form, 32) <= 8192 && config.rows == kWarpRows) config.keys = 32;
-  // The driver keeps 1 KB for each block, and MLA's warps exchange their scores.
-  const int64_t block_bytes = config.stages * stage_bytes(form, config.keys) + (form.is_latent ? 8192 : 1024);
-  config.blocks = static_cast<int>(std::min<int64_t>(op.target().shared_bytes / block_bytes, form.is_latent ? 3 : 8));
+  // Tiles that read the same keys fetch them from memory only once.
+  if (op.value(packed_rows > kWarpRows)) config.units = 8;
+  if (config.units * stage_bytes(form, 32) <= 32768) config.keys = 32;
+  // The driver keeps 1 KB for each block, and the warps of a unit exchange their scores.
+  const int64_t unit_bytes = config.stages * stage_bytes(form, config.keys) +
+                             (warps_of_unit(form) > 1 ? 1024 + 1536 * warps_of_unit(form) : 0);
+  config.units = static_cast<int>(
+      std::min<int64_t>(op.target().shared_bytes / unit_bytes, std::max(config.units / warps_of_unit(form), 2)));
   return config;
 }
 
 DecodeConfig parse_decode_config(const std::string& text, DecodeConfig config, const AttentionForm& form,
                                  const Target& target) {
   parse_config(text,
-               {{"rows", &config.rows}, {"keys", &config.keys}, {"stages", &config.stages}, {"blocks", &config.blocks},
-                {"cluster", &config.cluster}, {"lead", &config.lead}},
-               "a config for decoding", "rows=16,keys=16,stages=3,blocks=8");
-  const bool is_valid = config.rows == kWarpgroupRows
-                            ? has_wgmma_form(form, target) && config.keys == kLatentKeys && config.stages > 2 &&
-                                  (config.cluster == 1 || config.cluster == 2)
-                            : (config.rows == kWarpRows || config.rows == 2 * kWarpRows) && config.keys > 0 &&
-                                  config.keys % 16 == 0 && config.stages > 1 && config.cluster == 1;
-  if (!is_valid || config.blocks < 1)
-    throw Error("decoding cannot use the config " + text +
-                ": it has 16 or 32 rows, a multiple of 16 keys, 2 stages or more, and no cluster; or for MLA with wgmma and "
-                "pages of a multiple of 32 keys, 64 rows, 32 keys, 3 stages or more, and a cluster of 1 or 2");
+               {{"rows", &config.rows},
+                {"keys", &config.keys},
+                {"stages", &config.stages},
+                {"units", &config.units},
+                {"cluster", &config.cluster},
+                {.name = "overlaps", .flag = &config.overlaps},
+                {"x", &config.x}},
+               "a config for decoding", "rows=16,keys=16,stages=3,units=4");
+  const auto refuse = [&](const char* why) { throw Error("decoding cannot use the config " + text + ": " + why); };
+  if (config.stages < 2 || config.units < 1 || config.units > 8) refuse("it has 2 stages or more, and 1 to 8 units");
+  if (config.rows == kWarpgroupRows && has_wgmma_form(form, target)) {
+    if ((config.keys != kLatentKeys && config.keys != 2 * kLatentKeys) || form.page_size % config.keys != 0)
+      refuse("with 64 rows it has 32 or 64 keys, which divide a page");
+    if (config.cluster != 1 && config.cluster != 2) refuse("a cluster has 1 or 2 blocks");
+  } else if (config.rows != kWarpRows || config.keys < 16 || config.keys % 16 != 0 || config.cluster != 1) {
+    refuse("it has 16 rows, a multiple of 16 keys, and no cluster; only MLA with wgmma may have 64 rows");
+  }
   return config;
 }
 
@@ -60,8 +75,9 @@ SizeExpr group_of(const AttentionOperands& operands) { return max(operands.heads
 
 // Packing gains nothing once a head's queries fill a tile, unless there are too few tiles to fill the device.
 SizeExpr suits_decoding(const AttentionOperands& operands) {
-  const SizeExpr units = operands.batch * operands.kv_heads * ceil_div(operands.seq * group_of(operands), 2 * kWarpRows);
-  return operands.seq <= kWarpRows || (operands.seq <= kWarpgroupRows && units <= 64 && operands.kv_seq >= 2048);
+  const SizeExpr units = operands.batch * operands.kv_heads * ceil_div(operands.seq * group_of(operands), kWarpRows);
+  return operands.seq <= 8 || operands.seq * group_of(operands) <= 2 * kWarpRows ||
+         (operands.seq <= kWarpgroupRows && units <= 64 && operands.kv_seq >= 2048);
 }
 
 void launch_decode(OperationSignature& op, const AttentionForm& attention, const AttentionOperands& operands,
@@ -78,11 +94,15 @@ void launch_decode(OperationSignature& op, const AttentionForm& attention, const
 
   const SizeExpr units = operands.kv_heads * ceil_div(packed_rows, config.rows * config.cluster) * config.cluster;
   const SizeExpr parts = count_parts(config, op.sm_count(), operands.batch, units, request.splits);
-  const LaunchOperands arguments =
-      joined({shared,
-              {op.temporary(f32, {2 * parts, operands.kv_heads, packed_rows, attention.value_dim}),
-               op.temporary(f32, {2 * parts, operands.kv_heads, packed_rows, 2}), op.temporary(i32, {parts, kCutFields})}});
+  const SizeExpr rounds = ceil_div(operands.batch, parts);
+  form.cuts_nothing =
+      attention.page_size == 0 && !attention.is_ragged() && op.value(16 * rounds * parts <= 17 * operands.batch);
+  const LaunchOperands arguments = joined(
+      {shared,
+       {op.temporary(f32, {2 * parts, operands.kv_heads, packed_rows, attention.value_dim}),
+        op.temporary(f32, {2 * parts, operands.kv_heads, packed_rows, 2}), op.temporary(i32, {parts, kCutFields})}});
   op.launch({config.rows == kWarpgroupRows ? record_latent_decode : record_decode, form}, arguments);
+  if (form.cuts_nothing) return;
   // One kernel joins for every config.
   form.config = {};
   form.has_many_pieces = op.value(parts > 6 * operands.batch);

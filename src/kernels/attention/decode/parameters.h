@@ -35,7 +35,7 @@ class DecodeParameters {
 
   /// Sets the grid for `for_each_segment`.
   void set_grid() const;
-  /// Whole warps call it. Of those of a block, one's `notes_cuts` holds.
+  /// Whole warps call it. Of those that share a unit, one's `notes_cuts` holds.
   void for_each_segment(const Operand& notes_cuts, const std::function<void(const Segment&)>& body) const;
 
   KeyStep step_of(const Segment& segment, const Operand& step) const;
@@ -44,8 +44,9 @@ class DecodeParameters {
   void score(Fragment& scores, const Segment& segment, const Operand& step) const;
   /// Returns the factors for the rows' sums. Where `writes`, it also writes their LSE or their statistics.
   Fragment finish(const OnlineSoftmax& softmax, const Segment& segment, const Operand& writes) const;
-  void store_sums(const Fragment& sums, const Fragment& factors, const Segment& segment,
-                  const Operand& first_column) const;
+  /// Of a whole sequence; and the sums of one that was cut.
+  void store_output(const Fragment& output, const Segment& segment, const Operand& first_column) const;
+  void store_partial(const Fragment& sums, const Segment& segment, const Operand& first_column) const;
 
   /// Whole warps call it. Joins the sequence that an entry of `cuts` names, if any, with `warps` others.
   void join(const Value& entry, const Operand& warp, const Operand& warps) const;
@@ -66,11 +67,17 @@ class DecodeParameters {
   Value units() const { return in.kv_heads * row_tiles(); }
   /// The first step that any query of a sequence sees, and how many they do.
   std::pair<Value, Value> steps_of(const Sequence& sequence) const;
-  Value share_of_each_part(const SequenceCursor& cursor) const;
+  /// The steps of each part, and what the work of every sequence is padded to.
+  std::pair<Value, Value> share_out(const SequenceCursor::Totals& totals) const;
+  /// The steps of a sequence, and what starting on it costs.
+  Value work_of(const Sequence& sequence) const;
   void note_cut(const Value& entry, const Sequence& sequence, const Operand& pieces, const Value& first_part,
                 const Operand& when) const;
   /// The query and the head of a packed row.
   Index unpack(const Operand& kv_head, const Operand& row) const;
+  /// The columns of a packed row of q or o from this thread's first on. It is empty if the row is padding.
+  View own_part_of_row(const View& tensor, const Segment& segment, const Layout& layout, const Value& row,
+                       const Operand& first_column) const;
 
   Operand parts_ = 0;
   PartialResults partials_;

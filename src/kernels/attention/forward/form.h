@@ -23,8 +23,8 @@ void hopper_forward(Signature& sig, const ForwardForm& form);
 void portable_forward(Signature& sig, const ForwardForm& form);
 
 /// The first entry of a list is its length, which is at least 1. Each other is twice a step's number, plus 1 if the
-/// masks hide nothing in it. Returns the lists, as [batch, heads, tiles, entries].
-TensorExpr launch_step_lists(OperationSignature& op, const ForwardForm& form, const AttentionOperands& operands);
+/// masks hide nothing in it. Returns the lists, as [batch, heads, tiles, entries], and cleared tickets.
+LaunchOperands launch_step_lists(OperationSignature& op, const ForwardForm& form, const AttentionOperands& operands);
 
 std::string config_text(const AttentionConfig& config);
 /// `config` is a config's text, or "auto".

@@ -15,7 +15,9 @@ constexpr int kRows = 64;
 bool keeps_queries_in_registers(const ForwardForm& form) {
   const AttentionForm& attention = form.attention;
   const int registers = attention.width() / 4 + form.config.keys * 3 / 4 + attention.value_width() / 2;
-  const int others = (form.is_uneven() ? 20 : 0) + (attention.is_custom() ? 32 : 0);
+  const int others = (form.is_uneven() ? 12 : 0) + (attention.softcap > 0 ? 8 : 0) +
+                     (attention.page_size > 0 ? 20 : 0) +
+                     (attention.loads_for_each_score() || attention.has_own_scores() ? 32 : 0);
   return form.config.warpgroups < 3 && form.config.keys <= 144 && registers + others <= 204;
 }
 
@@ -24,7 +26,9 @@ bool is_paged(const ForwardForm& form) { return form.attention.page_size > 0; }
 int loading_warps(const ForwardForm& form) { return is_paged(form) ? 4 : 3; }
 
 int loading_registers(const ForwardForm& form) {
-  if (is_paged(form)) return form.attention.cache_type == form.attention.type ? 56 : 88;
+  // ptxas fits each MMA into the registers that a thread has at the launch, which are the mean of the budgets.
+  if (form.config.warpgroups == 1) return 96;
+  if (is_paged(form)) return form.attention.value_width() > 128 ? 72 : 88;
   return form.config.warpgroups == 3 ? 32 : (form.is_uneven() ? 40 : 24);
 }
 
@@ -92,7 +96,8 @@ void load_steps(const ForwardParameters& pass, const TileSource& tiles, const Vi
     profile("load", [&] {
       for_(queries.steps, [&](const Value& step) {
         const Operand first = pass.step_of(queries, step).first_key;
-        loader.load(slot, {{matrix(range(tile.sequence.first_key + first, to.size(1))), to}}, tile.sequence.keys - first);
+        loader.load(slot, {{matrix(range(tile.sequence.first_key + first, to.size(1))), to}},
+                    tile.sequence.keys - first);
         ++slot;
       });
     });
@@ -231,11 +236,12 @@ class Attender {
   /// `in_flight` MMAs were started after QK.
   void softmax(const QueryTile& tile, const Operand& step, int in_flight) {
     if (groups_ > 1) turns_.arrive(select(group_ == groups_ - 1, 0, group_ + 1));
+    const ScoreTile place = pass_.place_of(tile, group_ * kRows, step);
     wgmma_wait(in_flight, scores_);
     k_slot_.release();
     ++k_slot_;
     if (!keeps_queries_in_registers(form_)) if_(step == tile.steps - 1, [&] { release_queries(); });
-    pass_.score(scores_, tile, group_ * kRows, step);
+    pass_.rule.apply(scores_, place);
     softmax_.update(scores_);
   }
 
@@ -274,12 +280,15 @@ void hopper_forward(Signature& sig, const ForwardForm& form) {
   const int groups = form.config.warpgroups;
   if (!form.is_uneven()) cluster(form.config.cluster);
   Stages stages(form);
-  const std::unique_ptr<TileSource> tiles =
-      form.is_uneven() ? queued_tiles(pass.in, {form.tile_rows()}, scratch("tickets", i32, {}, {.zeroed = true}),
-                                      loading_warps(form) + 4 * groups)
-                       : even_tiles(pass.in, form.tile_rows(), form.config.cluster);
+  std::unique_ptr<TileSource> tiles;
+  if (form.is_uneven()) {
+    tiles = std::make_unique<TileQueue>(pass.in, TileKind{form.tile_rows()}, pass.tickets(),
+                                        loading_warps(form) + 4 * groups);
+  } else {
+    tiles = std::make_unique<EvenTiles>(pass.in, form.tile_rows(), form.config.cluster);
+  }
 
-  const int for_loading = groups == 1 ? std::max(32, loading_registers(form)) : loading_registers(form);
+  const int for_loading = loading_registers(form);
   role("load", {loading_warps(form), for_loading}, [&] {
     wait_for_previous_kernel();
     release_next_kernel();

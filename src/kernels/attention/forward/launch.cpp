@@ -61,15 +61,18 @@ AttentionConfig usual_config(const ForwardForm& form, int64_t seq, int64_t kv_se
   if (!target.has(Feature::wgmma)) return usual_portable_config(form, seq, target);
   const AttentionForm& attention = form.attention;
   const int warpgroups = seq <= 64 ? 1 : 2;
-  const bool loads_scores = attention.bias || attention.has_mask || (attention.variant && !attention.variant->inputs.empty());
   const int cluster = !attention.causal && !form.is_uneven() && warpgroups == 2 && divide_up(seq, 128) % 2 == 0 ? 2 : 1;
   if (attention.value_width() > 128) {
     if (attention.is_custom() || attention.cache_type != attention.type) return {warpgroups, 32};
-    return {warpgroups, attention.width() <= 192 ? (form.is_uneven() ? 80 : 96) : (form.is_uneven() ? 64 : 80), cluster};
+    return {warpgroups, attention.width() <= 192 ? (form.is_uneven() ? 80 : 96) : 64, cluster};
   }
-  if (loads_scores || attention.cache_type != attention.type) return {warpgroups, 64, 1, 3};
+  // These loads fit beside a whole step: pairs of 16 bits, and a block mask's few.
+  const bool has_light_loads = (!attention.bias || (attention.has_paired_bias && attention.bias != f32)) &&
+                               !attention.has_mask && (!attention.variant || attention.variant->inputs.empty());
+  if (!has_light_loads || attention.cache_type != attention.type) return {warpgroups, 64, 1, 3};
   if (warpgroups == 1 || !is_plain(form)) return {warpgroups};
-  if (attention.width() <= 64) return {.warpgroups = seq <= 128 ? 2 : 3, .stages = 3};
+  if (attention.width() <= 64) return {.warpgroups = seq <= 128 || attention.softcap > 0 ? 2 : 3, .stages = 3};
+  if (attention.width() == 96 && seq > 128 && attention.softcap == 0) return {.warpgroups = 3, .keys = 96, .stages = 3};
   // A step of 144 keys is about 6% faster for each, unless the last step wastes that, or the mask's edge does.
   if (attention.causal || attention.width() > 128 || attention.softcap > 0 ||
       divide_up(kv_seq, 144) * 144 * 100 > divide_up(kv_seq, 128) * 128 * 106)
@@ -121,7 +124,7 @@ void launch_forward(OperationSignature& op, const AttentionForm& attention, cons
       config == "auto" ? op.choose({ceil_div(seq, kQueryUnit), keys}, chooser_for(form, op.target())) : config);
   if (const char* why = problem(form, form.config, op.target())) throw Error(std::string("attention: ") + why);
   std::vector<LaunchOperand> arguments = joined({operands.inputs(), operands.outputs, operands.scales});
-  if (form.has_step_lists) arguments.emplace_back(launch_step_lists(op, form, operands));
+  if (form.has_step_lists) arguments = joined({arguments, launch_step_lists(op, form, operands)});
   op.launch({record_forward, form}, arguments);
 }
 

@@ -8,8 +8,9 @@ ForwardParameters::ForwardParameters(Signature& sig, const ForwardForm& form)
       o(in.declare_like_queries(sig, "o", form.attention.value_dim, Access::out)),
       lse(form.attention.with_lse ? in.declare_lse(sig, Access::out) : View()),
       rule(sig, in) {
-  if (form.has_step_lists)
-    lists_ = sig.input("lists", i32, {in.batch, in.heads, sig.dim("tiles"), sig.dim("entries")}).unchecked();
+  if (!form.has_step_lists) return;
+  lists_ = sig.input("lists", i32, {in.batch, in.heads, sig.dim("tiles"), sig.dim("entries")}).unchecked();
+  tickets_ = sig.in_out("tickets", i32, {});
 }
 
 Value ForwardParameters::list_entry(const QueryTile& tile, const Operand& index) const {
@@ -36,10 +37,10 @@ KeyStep ForwardParameters::step_of(const QueryTile& tile, const Operand& step) c
   return {tile.sequence, tile.kv_head, number * form.config.keys, in.mask_of(tile.sequence).begin_for(0)};
 }
 
-void ForwardParameters::score(Fragment& scores, const QueryTile& tile, const Operand& row, const Operand& step) const {
+ScoreTile ForwardParameters::place_of(const QueryTile& tile, const Operand& row, const Operand& step) const {
   ScoreTile place{tile.sequence, tile.head, tile.first_row + row, step_of(tile, step).first_key};
   if (form.has_step_lists) place.is_unmasked = (list_entry(tile, min(step + 1, tile.steps)) & 1) == 1;
-  rule.apply(scores, place);
+  return place;
 }
 
 Fragment ForwardParameters::finish(const OnlineSoftmax& softmax, const QueryTile& tile, const Operand& row) const {

@@ -19,14 +19,14 @@ struct QueryTile : WorkTile {
 /// What both forms of the forward pass share.
 class ForwardParameters {
  public:
-  /// Declares the inputs, o, [lse], the scales, and [the step lists].
+  /// Declares the inputs, o, [lse], the scales, and [the step lists and the tickets].
   ForwardParameters(Signature& sig, const ForwardForm& form);
 
   QueryTile queries_of(const WorkTile& tile) const;
   /// Steps go from the last keys to the first, so that those which need a causal mask come first.
   KeyStep step_of(const QueryTile& tile, const Operand& step) const;
-  /// The scores of the tile's rows from `row` on.
-  void score(Fragment& scores, const QueryTile& tile, const Operand& row, const Operand& step) const;
+  /// Of the scores of the tile's rows from `row` on.
+  ScoreTile place_of(const QueryTile& tile, const Operand& row, const Operand& step) const;
   /// Writes the LSE of the tile's rows from `row` on, and returns the factors that make their output.
   Fragment finish(const OnlineSoftmax& softmax, const QueryTile& tile, const Operand& row) const;
   View output_of(const QueryTile& tile, const Operand& row) const;
@@ -36,10 +36,13 @@ class ForwardParameters {
   const View o, lse;
   const ScoreRule rule;
 
+  /// For a `TileQueue`.
+  View tickets() const { return form.has_step_lists ? tickets_ : scratch("tickets", i32, {}, {.zeroed = true}); }
+
  private:
   Value list_entry(const QueryTile& tile, const Operand& index) const;
 
-  View lists_;
+  View lists_, tickets_;
 };
 
 }  // namespace heddle::kernels

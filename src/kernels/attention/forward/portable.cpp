@@ -37,7 +37,7 @@ class PortableForward {
         warpgroup_mma(scores, q_(chunk(group, rows_)), k_.transposed());
         wait_and_sync();
         // Softmax
-        pass_.score(scores, tile, group * rows_, step);
+        pass_.rule.apply(scores, pass_.place_of(tile, group * rows_, step));
         softmax.update(scores);
         const Fragment weights = scores.to(in_.form.type);
         // No sooner: while the scores are f32, no register is left for the addresses.
@@ -72,8 +72,12 @@ void portable_forward(Signature& sig, const ForwardForm& form) {
   const ForwardParameters pass(sig, form);
   PortableForward kernel(pass);
   const TileKind kind{form.tile_rows()};
-  const std::unique_ptr<TileSource> tiles = form.is_uneven() ? nullptr : even_tiles(pass.in, kind.rows, 1);
-  if (!tiles) grid_of_tiles(pass.in, kind);
+  std::optional<EvenTiles> tiles;
+  if (form.is_uneven()) {
+    grid_of_tiles(pass.in, kind);
+  } else {
+    tiles.emplace(pass.in, kind.rows, 1);
+  }
   role("attend", {.warps = 4 * form.config.warpgroups}, [&](const Value& group) {
     wait_for_previous_kernel();
     release_next_kernel();

@@ -72,6 +72,7 @@ Kernel record_list(const Target& target) {
     const Operand& steps = extents[3];
     const View kinds = sig.input("kinds", u8, extents);
     const View lists = sig.output("lists", i32, {extents[0], extents[1], extents[2], steps + 2});
+    const View tickets = sig.output("tickets", i32, {});
     block(kWarpThreads);
     grid(extents[0].value().to(i64) * extents[1] * extents[2]);
     const Index tile = position_of(block_index(), {extents.begin(), extents.end() - 1});
@@ -79,6 +80,7 @@ Kernel record_list(const Target& target) {
     wait_for_previous_kernel();
     release_next_kernel();
 
+    tickets.store({}, 0, {.when = (block_index() == 0) & (lane_index() == 0)});
     Var count(0);
     for_(0, steps, kWarpThreads, [&](const Value& first) {
       const Value step = first + lane_index();
@@ -111,7 +113,7 @@ std::pair<bool, bool> find_what_mask_uses(const Target& target, const AttentionF
 
 }  // namespace
 
-TensorExpr launch_step_lists(OperationSignature& op, const ForwardForm& form, const AttentionOperands& operands) {
+LaunchOperands launch_step_lists(OperationSignature& op, const ForwardForm& form, const AttentionOperands& operands) {
   const auto [uses_batch, uses_head] = find_what_mask_uses(op.target(), form.attention);
   SizeExpr by_batch = uses_batch ? 1 : 0;
   SizeExpr by_head = uses_head ? 1 : 0;
@@ -127,10 +129,12 @@ TensorExpr launch_step_lists(OperationSignature& op, const ForwardForm& form, co
   const TensorExpr kinds = op.temporary(u8, {batch, heads, tiles, steps});
   const TensorExpr lists = op.temporary(i32, {batch, heads, tiles, steps + 2});
   op.launch({record_classify, form}, joined({operands.inputs(), {kinds}}));
-  op.launch({record_list}, kinds, lists);
+  const TensorExpr tickets = op.temporary(i32, {});
+  op.launch({record_list}, kinds, lists, tickets);
   const SizeExpr of_head = tiles * (steps + 2);
-  return lists.view({operands.batch, operands.heads, tiles, steps + 2},
-                    {by_batch * heads * of_head, by_head * of_head, steps + 2, 1});
+  return {lists.view({operands.batch, operands.heads, tiles, steps + 2},
+                     {by_batch * heads * of_head, by_head * of_head, steps + 2, 1}),
+          tickets};
 }
 
 }  // namespace heddle::kernels
