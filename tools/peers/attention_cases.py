@@ -42,7 +42,7 @@ def those_that_run(peers: dict[str, Callable[[], Tensor]]) -> dict[str, Callable
 
 
 def exact_head(
-    q: Tensor, k: Tensor, v: Tensor, window: int = 0, change: Callable[[Tensor], Tensor] = torch.clone
+    q: Tensor, k: Tensor, v: Tensor, *, window: int = 0, change: Callable[[Tensor], Tensor] = torch.clone
 ) -> Tensor:
     """One head in f64. With a window, it is causal."""
     scores = change(q.double() @ k.double().T / q.shape[1] ** 0.5)
@@ -79,7 +79,7 @@ def attention_case(seq: int, dim: int, causal: bool, backends: dict[str, SDPBack
         lambda: heddle.attention(q, k, v, causal=causal),
         those_that_run({name: partial(sdpa, each, q, k, v, is_causal=causal) for name, each in backends.items()}),
         last_head,
-        exact_head(*map(last_head, (q, k, v)), seq if causal else 0),
+        exact_head(*map(last_head, (q, k, v)), window=seq if causal else 0),
     )
 
 
@@ -110,7 +110,7 @@ def _ragged(lengths: list[int], causal: bool) -> Case:
         # No graph can capture PyTorch's ragged call to cuDNN, and outside one it takes tens of milliseconds.
         {"FlashAttention-2": lambda: torch.ops.aten._flash_attention_forward(q, k, v, *sizes, 0, causal, False)[0]},
         lambda o: o[last, -1],
-        exact_head(q[last, -1], k[last, -1], v[last, -1], lengths[-1] if causal else 0),
+        exact_head(q[last, -1], k[last, -1], v[last, -1], window=lengths[-1] if causal else 0),
     )
 
 
@@ -148,7 +148,7 @@ def variants() -> Iterator[Case]:
         ("as a callable", partial(own.local_attention, q, k, v)),
         ("as a mask tensor", partial(heddle.attention, q, k, v, mask=mask)),
     ):
-        yield case(f"a window, {name}", WINDOW * (1 - WINDOW / seq / 2), ours, local, exact_head(*heads, WINDOW))
+        yield case(f"a window, {name}", WINDOW * (1 - WINDOW / seq / 2), ours, local, exact_head(*heads, window=WINDOW))
 
     capped = _flex(q, k, v, lambda _b, _h, i, j: i >= j, score_mod=lambda score, *_: 50 * torch.tanh(score / 50))
     yield case(
@@ -156,7 +156,7 @@ def variants() -> Iterator[Case]:
         seq / 2,
         partial(heddle.attention, q, k, v, causal=True, softcap=50),
         {"flex_attention": capped},
-        exact_head(*heads, seq, lambda scores: 50 * torch.tanh(scores / 50)),
+        exact_head(*heads, window=seq, change=lambda scores: 50 * torch.tanh(scores / 50)),
     )
     bias = random_bf16(1, 16, seq, seq)
     yield case(
@@ -164,7 +164,7 @@ def variants() -> Iterator[Case]:
         seq,
         partial(heddle.attention, q, k, v, bias=bias),
         {"cuDNN": partial(sdpa, SDPBackend.CUDNN_ATTENTION, q, k, v, attn_mask=bias)},
-        exact_head(*heads, 0, lambda scores: scores + bias[0, -1]),
+        exact_head(*heads, change=lambda scores: scores + bias[0, -1]),
     )
 
 
@@ -180,11 +180,16 @@ def backward_case(
         leaves = [x.transpose(1, 2).requires_grad_() for x in (q, k, v)]
         with sdpa_kernel(backend):
             output = functional.scaled_dot_product_attention(*leaves, is_causal=causal)
+
         # The node itself runs on the caller's stream, and so in a graph.
-        return torch.no_grad()(lambda: [x.transpose(1, 2) for x in output.grad_fn(do.transpose(1, 2))[:3]])
+        def gradients() -> list[Tensor]:
+            with torch.no_grad():
+                return [x.transpose(1, 2) for x in output.grad_fn(do.transpose(1, 2))[:3]]
+
+        return gradients
 
     heads = [last_head(x).double().requires_grad_() for x in (q, k, v)]
-    exact = torch.autograd.grad(exact_head(*heads, seq if causal else 0), heads, last_head(do).double())
+    exact = torch.autograd.grad(exact_head(*heads, window=seq if causal else 0), heads, last_head(do).double())
     return Case(
         "backward",
         _name(seq, dim, causal) + (", deterministic" if deterministic else ""),

@@ -74,7 +74,7 @@ def paged_case(
         rotating(k, v)(lambda k, v: heddle.paged_attention(q, k, v, table, on_device, **keys)),
         {},
         last_head,
-        exact_head(last_head(q), last_head(own_k), last_head(own_v), lengths[-1]),
+        exact_head(last_head(q), last_head(own_k), last_head(own_v), window=lengths[-1]),
         Ceiling(*read_ceiling(), lambda: sdpa(SDPBackend.CUDNN_ATTENTION, q[-1:], own_k, own_v, attn_mask=seen)),
     )
 
@@ -104,7 +104,7 @@ def _prefill(dtype: torch.dtype) -> Case:
         partial(heddle.paged_attention, q, k, v, table, lengths),
         {"cuDNN, with no pages": partial(sdpa, SDPBackend.CUDNN_ATTENTION, q, dense_k, dense_v, is_causal=True)},
         last_head,
-        exact_head(*map(last_head, (q, dense_k, dense_v)), seq),
+        exact_head(*map(last_head, (q, dense_k, dense_v)), window=seq),
     )
 
 

@@ -15,15 +15,13 @@ BackwardForm with_config(BackwardForm form, const Target& target) {
   const AttentionForm& attention = form.attention;
   const int sums = ((form.dq || form.dk ? attention.width() : 0) + (form.dv ? attention.value_width() : 0)) / 2;
   const int64_t row_bytes = int64_t{2} * (attention.width() + attention.value_width());
+  const bool is_crowded = attention.softcap > 0 || attention.is_custom();
   if (!target.has(Feature::wgmma)) {
-    form.step = sums <= 64 && !attention.is_custom()
-                    ? 64
-                    : (sums < 128 || (!attention.is_custom() && attention.width() <= 192) ? 32 : 16);
+    form.step = sums <= 64 && !is_crowded ? 64 : (sums < 128 || (!is_crowded && attention.width() <= 192) ? 32 : 16);
     while ((64 + 2 * form.step) * row_bytes > target.shared_bytes) form.step /= 2;
     return form;
   }
   // Each streamed row takes a register, and half as much again with a soft cap or with loads.
-  const bool is_crowded = attention.softcap > 0 || attention.is_custom();
   form.step = 128;
   while (form.step > 16 && sums + form.step * (is_crowded ? 7 : 4) / 4 > 192) form.step /= 2;
   const auto fitting = [&] {

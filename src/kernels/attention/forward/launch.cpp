@@ -64,11 +64,13 @@ AttentionConfig usual_config(const ForwardForm& form, int64_t seq, int64_t kv_se
   const int cluster = !attention.causal && !form.is_uneven() && warpgroups == 2 && divide_up(seq, 128) % 2 == 0 ? 2 : 1;
   if (attention.value_width() > 128) {
     if (attention.is_custom() || attention.cache_type != attention.type) return {warpgroups, 32};
+    if (attention.page_size > 0) return {warpgroups, attention.width() <= 192 ? 64 : 48};
     return {warpgroups, attention.width() <= 192 ? (form.is_uneven() ? 80 : 96) : 64, cluster};
   }
   // These loads fit beside a whole step: pairs of 16 bits, and a block mask's few.
-  const bool has_light_loads = (!attention.bias || (attention.has_paired_bias && attention.bias != f32)) &&
-                               !attention.has_mask && (!attention.variant || attention.variant->inputs.empty());
+  const bool has_light_loads =
+      (!attention.bias || (attention.has_paired_bias && attention.bias != f32 && attention.width() <= 128)) &&
+      !attention.has_mask && (!attention.variant || attention.variant->inputs.empty());
   if (!has_light_loads || attention.cache_type != attention.type) return {warpgroups, 64, 1, 3};
   if (warpgroups == 1 || !is_plain(form)) return {warpgroups};
   if (attention.width() <= 64) return {.warpgroups = seq <= 128 || attention.softcap > 0 ? 2 : 3, .stages = 3};
