@@ -100,7 +100,8 @@ def test_operators_pass_opcheck(kernels: heddle.Module) -> None:
     for operator, arguments in [
         (torch.ops.heddle.gemm.default, (integers(3, 2, 16, grad=True), integers(8, 16, grad=True))),
         (torch.ops.heddle.gemm_into.default, ([integers(3, 8)], integers(3, 16), integers(8, 16))),
-        (torch.ops.heddle.attention.default, (q, q, q, '{"lse": "1"}')),
+        (torch.ops.heddle.attention.default, (q, q, q, *[None] * 6, '{"lse": "1"}')),
+        (torch.ops.heddle.attention.default, (integers(1, 9, 2, 64, grad=True), q, q)),
         (torch.ops.heddle.softmax.default, (x,)),
         (torch.ops.heddle.rmsnorm.default, (x, floats(16), 0.5)),
         (torch.ops.heddle.cross_entropy.default, (x, torch.zeros(2, 3, dtype=torch.int64, device=DEVICE))),

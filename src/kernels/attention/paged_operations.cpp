@@ -32,8 +32,7 @@ class Pages {
   /// Declares `config`, and the scalar `splits`.
   DecodeRequest declare_request() const {
     return {op_.text_key("config", "auto", {.help = "of decoding, such as rows=16,keys=16,stages=3,units=4"}),
-            op_.scalar("splits", i32,
-                       {.fallback = "0", .help = "parts for each sequence's keys; 0 fills the device", .least = 0})
+            op_.scalar("splits", i32, {.fallback = "0", .help = "the least parts for each sequence's keys", .least = 0})
                 .value()};
   }
 

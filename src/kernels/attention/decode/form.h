@@ -19,10 +19,6 @@ struct DecodeConfig {
   int units = 4;
   /// With wgmma: blocks that share their keys.
   int cluster = 1;
-  /// With wgmma: a step's weights are handed over only as the next QK nears its end, so that PV runs during the next
-  /// softmax. Where memory bounds the kernel, that only holds each stage longer.
-  bool overlaps = false;
-  int x = 0;
 
   bool operator==(const DecodeConfig&) const = default;
 };
@@ -47,16 +43,16 @@ struct DecodeForm {
   bool joins_itself = false;
 
   bool operator==(const DecodeForm&) const = default;
-  int units_of_block() const { return warps_of_unit(attention) > 1 || config.x & 2 ? 1 : config.units; }
+  int units_of_block() const { return warps_of_unit(attention) > 1 ? 1 : config.units; }
 };
 
-/// How many parts to cut the keys into, on the host or in a kernel. `splits` is 0, or asks for that many for each
-/// sequence. Otherwise they fill the device, unless joining so many would take longer than reading them.
+/// How many parts to cut the keys into, on the host or in a kernel. They fill the device, unless joining so many would
+/// take longer than reading them; but there are at least `splits` for each sequence.
 template <class Size>
 Size count_parts(const DecodeConfig& config, const Size& sms, const Size& batch, const Size& units,
                  const Size& splits) {
   const Size filling = min(sms * config.units / max(units, 1), max(2 * sms, 8 * batch));
-  return max(select(splits > 0, batch * splits, filling), 1);
+  return max(max(batch * splits, filling), 1);
 }
 
 /// The kernels. The second is for MLA with wgmma. They take `DecodeParameters`.

@@ -167,7 +167,7 @@ Kernel record_decode(const Target& target, const DecodeForm& form) {
     const Decoder decoder(decode);
     // A launch that overlaps the one before would put more blocks on some SMs than on others, if there were room.
     const int64_t unused = target.shared_bytes / (blocks_of_sm + 1) - (target.shared_bytes - shared_bytes_left());
-    if (unused > 0 && !(form.config.x & 1)) shared("padding", u8, {unused + 512});
+    if (unused > 0) shared("padding", u8, {unused + 512});
     if (!form.joins_itself) {
       wait_for_previous_kernel();
       release_next_kernel();

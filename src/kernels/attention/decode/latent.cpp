@@ -20,16 +20,18 @@ Layout vectors_layout() {
   return {{kRows, kPanel}, {{4, 1, 8}, {8, 0, 1}, {4, 0, 16}}, {{8, 1, 1}, {2, 0, 8}, {2, 1, 32}}};
 }
 
-/// Steps of 64 keys leave room for only one stage of weights, and one of the keys' last columns (RoPE's), which QK
+/// Whether the latents leave room for only one stage of weights, and one of the keys' last columns (RoPE's), which QK
 /// alone reads.
+bool is_full(const DecodeConfig& config) { return config.keys * config.stages >= 192; }
+
 struct Stages {
   Stages(const DecodeConfig& config, DType type)
       : latents(shared_tiles("latents", type, config.stages, config.keys, kLatent)),
         panels(shared("latents", type, {config.stages, kLatent / kPanel, config.keys, kPanel},
                       {.swizzle = latents.swizzle, .over = latents})),
-        rope(shared_tiles("rope", type, config.keys < 64 ? config.stages : 1, config.keys, kPanel)),
+        rope(shared_tiles("rope", type, is_full(config) ? 1 : config.stages, config.keys, kPanel)),
         last_queries(shared_tiles("q", type, 1, kRows, kWidth - kInRegisters)[0]),
-        weights(shared_tiles("weights", type, config.keys < 64 ? 2 : 1, kRows, config.keys)),
+        weights(shared_tiles("weights", type, is_full(config) ? 1 : 2, kRows, config.keys)),
         factors(shared("factors", f32, {weights.shape()[0], kRows})),
         latent_ring("latents", {.producer = tma(multicast(panels, ClusterAxes::x)), .consumer = wgmma_readers(2)}),
         rope_ring("rope", {.producer = tma(rope), .consumer = wgmma_readers(1)}),
@@ -99,21 +101,22 @@ class Scorer {
         scores_(zeros(f32, {kRows, config_.keys})) {}
 
   void score(const Segment& segment) {
-    for_(first_steps(stages_), [&](const Value& step) {
+    const auto load_step = [&](const Operand& step) {
       if_(step < stages_.rope_ring.stages(), [&] { rope_loader_.load(segment, step); });
       latent_loader_.load(segment, step);
-    });
-    latent_loader_.skip(segment.steps - first_steps(stages_));
+    };
+    // The queries would otherwise wait behind all these loads.
+    load_step(0);
     const std::vector<Fragment> queries = load_queries(segment);
+    for_(1, first_steps(stages_), 1, load_step);
+    latent_loader_.skip(segment.steps - first_steps(stages_));
     // What it held would take registers from those loads.
     scores_ = zeros(f32, scores_.shape());
 
     OnlineSoftmax softmax(scores_.layout(), decode_.rule.exponent_scale());
     profile("mainloop", [&] {
       for_(segment.steps, [&](const Value& step) {
-        multiply(queries, [&] {
-          if (config_.overlaps) if_(step > 0, [&] { hand_over(); });
-        });
+        multiply(queries, [&] { if_(step > 0, [&] { hand_over(); }); });
         rope_loader_.load(segment, step + stages_.rope_ring.stages());
         decode_.score(scores_, segment, step);
         softmax.update(scores_);
@@ -127,10 +130,9 @@ class Scorer {
         weight_slot_.acquire();
         store(weights, stages_.weights[weight_slot_]);
         store(softmax.correction(), stages_.factors[weight_slot_]);
-        if (!config_.overlaps) hand_over();
       });
     });
-    if (config_.overlaps) if_(segment.steps > 0, [&] { hand_over(); });
+    if_(segment.steps > 0, [&] { hand_over(); });
     weight_slot_.acquire();
     store(decode_.finish(softmax, segment, true), stages_.factors[weight_slot_]);
     hand_over();
@@ -153,7 +155,8 @@ class Scorer {
     return panels;
   }
 
-  /// QK.
+  /// QK. The weights of the step before are handed over only as it nears its end, so that their PV runs during this
+  /// step's softmax.
   void multiply(const std::vector<Fragment>& queries, const Body& near_end) {
     const View keys = stages_.latents[latent_slot_].transposed();
     latent_slot_.wait();

@@ -27,12 +27,8 @@ DecodeConfig usual_config(OperationSignature& op, const AttentionForm& form, con
   if (has_wgmma_form(form, op.target())) {
     const SizeExpr tiles = ceil_div(packed_rows, kWarpgroupRows);
     const bool is_wide = form.page_size % (2 * kLatentKeys) == 0 && form.softcap == 0;
-    return {kWarpgroupRows,
-            is_wide ? 2 * kLatentKeys : kLatentKeys,
-            is_wide ? 3 : 5,
-            1,
-            op.value(tiles % 2 == 0) ? 2 : 1,
-            op.value(tiles > 1) != 0};
+    return {kWarpgroupRows, is_wide ? 2 * kLatentKeys : kLatentKeys, is_wide ? 3 : 5, 1,
+            op.value(tiles % 2 == 0) ? 2 : 1};
   }
   DecodeConfig config;
   // Tiles that read the same keys fetch them from memory only once.
@@ -53,9 +49,7 @@ DecodeConfig parse_decode_config(const std::string& text, DecodeConfig config, c
                 {"keys", &config.keys},
                 {"stages", &config.stages},
                 {"units", &config.units},
-                {"cluster", &config.cluster},
-                {.name = "overlaps", .flag = &config.overlaps},
-                {"x", &config.x}},
+                {"cluster", &config.cluster}},
                "a config for decoding", "rows=16,keys=16,stages=3,units=4");
   const auto refuse = [&](const char* why) { throw Error("decoding cannot use the config " + text + ": " + why); };
   if (config.stages < 2 || config.units < 1 || config.units > 8) refuse("it has 2 stages or more, and 1 to 8 units");

@@ -49,9 +49,9 @@ AttentionConfig usual_portable_config(const ForwardForm& form, int64_t seq, cons
   if (attention.width() > 128) return {.warpgroups = seq > 64 && has_room ? 2 : 1, .keys = is_crowded ? 16 : 32};
   if (seq <= 64) return {.warpgroups = 1, .keys = is_crowded ? 32 : 64};
   // A warp with 32 queries reads each key from shared memory half as often, but it takes two such blocks to fill an SM.
-  // At dim 128 that takes every register, and Blackwell's code would spill.
+  // At dim 128 that takes every register, and the code for targets after Ada would spill.
   const bool has_registers = attention.width() < 128 || (attention.dim == 128 && attention.window == 0 &&
-                                                         attention.softcap == 0 && !target.has(Feature::tcgen05));
+                                                         attention.softcap == 0 && !target.has(Feature::tma));
   if (is_plain(form) && has_registers && (attention.width() <= 64 || has_room))
     return {.warpgroups = 1, .keys = 64, .queries = 128};
   return {.keys = is_crowded ? 32 : 64};
