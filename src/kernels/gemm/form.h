@@ -77,7 +77,7 @@ struct GemmForm {
   /// largest scaled tile is faster with a stage less, and four.
   int store_buffers() const {
     if (!stages_output()) return 0;
-    if (scaling == Scaling::per_block) return config.tile_m * config.tile_n == 256 * 128 ? 4 : 1;
+    if (scaling == Scaling::per_block) return config.tile_m * config.tile_n == 256 * 128 && config.stages < 4 ? 4 : 1;
     return warpgroups() == 3 ? 1 : 2;
   }
   /// Those that the config asks for, or else all that fit.

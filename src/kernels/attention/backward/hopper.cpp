@@ -153,7 +153,9 @@ class Differentiator {
         form_(pass.form),
         type_(form_.attention.type),
         stages_(stages),
+        group_(group),
         row_(group * kGroupRows),
+        turns_("turn", kGroups * kWarpgroupThreads, kGroups),
         resident_slot_(stages.resident_ring.consumer()),
         slot_(stages.streamed_ring.consumer()),
         products_(zeros(f32, {kGroupRows, form_.step})),
@@ -161,6 +163,7 @@ class Differentiator {
         of_scored_(zeros(f32, {kGroupRows, form_.attention.width()})),
         of_values_(zeros(f32, {kGroupRows, form_.attention.value_width()})) {
     if (stages.d_scores_ring) d_scores_slot_.emplace(stages.d_scores_ring->producer());
+    if_(group == 1, [&] { turns_.arrive(0); });
   }
 
   void run(const ResidentTile& tile) {
@@ -232,6 +235,7 @@ class Differentiator {
     if (!by_keys) shifts.emplace(own_shifts[kScoreShift]);
     if (by_keys && !pass_.is_linear())
       shifts.emplace(load_shifts(stages_.shifts[slot_], kScoreShift, products_.layout().without(0)));
+    turns_.sync(group_);
     wgmma_wait(0, products_);
     // P
     const Fragment sloped = pass_.weigh(products_, shifts, tile, row_, rows);
@@ -242,6 +246,7 @@ class Differentiator {
     form_.dv ? wgmma_fence({products_, ones, weights_, of_values_}) : wgmma_fence({products_, ones, weights_});
     if (needs_d_scores()) start_product(stages_.resident_weighted, weighted, by_keys ? &ones : nullptr);
     if (form_.dv) wgmma(of_values_, weights_, weighted, {.fence = false});
+    turns_.arrive(1 - group_);
     if (needs_d_scores()) {
       // dS, which takes the registers of P; and dK or dQ
       if (d_scores_slot_) d_scores_slot_->acquire();
@@ -277,7 +282,9 @@ class Differentiator {
   const BackwardForm& form_;
   const DType type_;
   Stages& stages_;
-  const Value row_;
+  const Value group_, row_;
+  /// The two take turns at the exponentials, so that one has MMAs in flight meanwhile.
+  const NamedBarrier turns_;
   Slot resident_slot_, slot_;
   std::optional<Slot> d_scores_slot_;
   Fragment products_, weights_;
