@@ -121,7 +121,7 @@ TEST_CASE("MLA with wgmma needs each of its fences, waits, arrives and barriers"
       {"wgmma.fence in score", 1, splits},
       misadvised("mbarrier.arrive on latents.empty in sum"),
       misadvised("mbarrier.arrive on rope.empty in score"),
-      misadvised("mbarrier.wait on latents.empty in score"),
+      misadvised("mbarrier.wait on latents.empty in score", 2),
       misadvised("mbarrier.wait on latents.empty in sum"),
       misadvised("mbarrier.wait on weights.empty in score"),
       misadvised("mbarrier.wait on weights.full in sum", 2),
@@ -155,14 +155,12 @@ TEST_CASE("the backward pass in two kernels needs each of its fences, waits, arr
   const Excuse for_the_next{"launch.wait", 1,
                             "the kernel before wrote nothing that it reads, but the next must follow both"};
   for (const size_t kernel : {1, 2}) {
-    std::vector<Excuse> excuses{
-        follows_loader("differentiate"),
-        {"mbarrier.wait on tiles.empty in load", 1, "the ring starts empty"},
-        {"mbarrier.wait on tiles.full in load", 1, "that warp drew the tile"},
-        lanes_have_met("differentiate", 1),
-        lanes_have_met("load", 3),
-        misadvised("mbarrier.wait on tiles.full in differentiate"),
-        misadvised(kernel == 1 ? "mbarrier.wait on tiles.empty in load" : "sync_warp in differentiate")};
+    std::vector<Excuse> excuses{follows_loader("differentiate"),
+                                {"mbarrier.wait on tiles.empty in load", 1, "the ring starts empty"},
+                                {"mbarrier.wait on tiles.full in load", 1, "that warp drew the tile"},
+                                lanes_have_met("differentiate", kernel == 1 ? 1 : 2),
+                                lanes_have_met("load", 3),
+                                misadvised("mbarrier.wait on tiles.full in differentiate")};
     if (kernel == 2) excuses.push_back({"launch.wait in load", 1, for_the_next.reason});
     CHECK(check_kernel("attention_backward", "seq=330 heads=1 dim=32 softcap=5 deterministic=1", kernel, excuses) > 20);
   }

@@ -156,6 +156,16 @@ TEST_CASE("a loaded bundle runs, with its temporaries, in a graph too") {
   }
 }
 
+TEST_CASE("attention does without decoding in a frozen cache that has only attention_call's kernel") {
+  const FreshCache cache;
+  const Device& on = device();
+  const Buffer q = on.upload(f16, {1, 1, 1, 24}, Numbers(24, 1)), k = on.upload(f16, {1, 5, 1, 24}, Numbers(120, 2));
+  compile(attention_call(on.target(), q, k, k, q), on);
+  const Frozen frozen;
+  attention(on, {}, q, k, k, q);
+  check_equal(q.read(), Numbers(24, 2));
+}
+
 TEST_CASE("a frozen cache serves a size with the best kernel that it has") {
   const FreshCache cache;
   const Operation operation = widths();

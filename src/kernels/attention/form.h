@@ -10,6 +10,9 @@ namespace heddle::kernels {
 /// The queries, and the keys, that an element of a block mask covers.
 inline constexpr int kMaskBlock = 128;
 
+/// The rows of one mma.sync.
+inline constexpr int kWarpRows = 16;
+
 /// How the queries of a batch lie.
 enum class QueryLayout : uint8_t {
   /// [batch, seq, heads, dim].
@@ -29,6 +32,8 @@ struct AttentionForm {
   int page_size = 0;
   /// MLA: there is no v, and a key's first elements are its value.
   bool is_latent = false;
+  /// Of q, if that is part of the code; otherwise 0.
+  int heads = 0;
   bool causal = false;
   int window = 0;
   double softcap = 0;
@@ -40,8 +45,9 @@ struct AttentionForm {
   bool has_mask = false, has_block_mask = false;
   std::shared_ptr<const AttentionVariant> variant;
   bool with_lse = false;
-  /// In a ragged batch, the decode kernel takes the sequences of up to this many queries, and the forward one the rest.
-  int short_queries = 0;
+  /// In a ragged batch, the decode kernel takes the sequences whose queries fit one of its tiles, and the forward one
+  /// the rest.
+  bool decodes_short_sequences = false;
 
   bool operator==(const AttentionForm&) const = default;
 

@@ -44,7 +44,10 @@ void define_with(OperationSignature& op, const std::string& name,
     AttentionForm form = declared.form;
     // Decoding skips no tiles of a block mask.
     if (config == "auto" && may_use_temporaries && !form.has_block_mask) {
-      if (!form.is_ragged() && op.value(suits_decoding(operands))) return launch_decode(op, form, operands);
+      // It is a choice so that a frozen cache can do without.
+      if (!form.is_ragged() && op.value(suits_decoding(operands)) &&
+          op.choose({0}, one_of({"decode", "forward"})) == "decode")
+        return launch_decode(op, form, operands);
       if (form.is_ragged() && op.value(operands.seq <= 64 * operands.batch && operands.seq < operands.kv_seq))
         form = decode_short_sequences(op, form, operands);
     }

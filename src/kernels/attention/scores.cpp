@@ -59,14 +59,14 @@ Fragment ScoreRule::map_positions(const Fragment& scores, const ScoreTile& tile,
   const Fragment rows = coordinates(scores.layout(), tile.is_transposed ? 1 : 0) + tile.first_query;
   const Fragment keys = coordinates(scores.layout(), tile.is_transposed ? 0 : 1) + tile.first_key;
   return map(scores, rows, keys, [&](const Operand& score, const Operand& row, const Operand& key) {
-    const Value query = tile.group == 0 ? row.value() : quotient(row, tile.group);
-    const Value head = tile.group == 0 ? tile.head.value() : tile.head + (row - query * tile.group);
+    const Value query = !tile.is_packed ? row.value() : quotient(row, in_.group());
+    const Value head = !tile.is_packed ? tile.head.value() : tile.head + (row - query * in_.group());
     return change(score.value(), Position(in_, tile.sequence, head, query, key.value()));
   });
 }
 
 Fragment ScoreRule::load_bias(const Fragment& scores, const ScoreTile& tile) const {
-  if (tile.group > 0 || tile.is_transposed)
+  if (tile.is_packed || tile.is_transposed)
     return map_positions(scores, tile,
                          [&](const Value&, const Position& at) { return at.element_of(in_.bias).to(f32); });
   const View part = in_.bias(tile.sequence.index, tile.head, range(tile.first_query, scores.shape()[0]),
@@ -104,9 +104,9 @@ std::optional<Fragment> ScoreRule::apply(Fragment& scores, const ScoreTile& tile
   const KeyMask edges = in_.mask_of(tile.sequence);
   if (tile.is_transposed) {
     edges.apply_transposed(scores, tile.first_query, tile.first_key);
-  } else if (tile.group > 0) {
+  } else if (tile.is_packed) {
     const Fragment rows = coordinates(scores.layout().without(1), 0) + tile.first_query;
-    edges.apply(scores, map(rows, [&](const Operand& row) { return quotient(row, tile.group); }), tile.first_key);
+    edges.apply(scores, map(rows, [&](const Operand& row) { return quotient(row, in_.group()); }), tile.first_key);
   } else {
     edges.apply(scores, tile.first_query, tile.first_key);
   }

@@ -10,9 +10,9 @@ namespace heddle::kernels {
 struct ScoreTile {
   Sequence sequence;
   Operand head = 0, first_query = 0, first_key = 0;
-  /// If not 0, the rows are *packed*: they go through this many heads from `head` for each query, and `first_query`
-  /// counts such rows.
-  int group = 0;
+  /// The rows are *packed*: they go through the heads of a GQA group, from `head`, for each query. `first_query` counts
+  /// such rows.
+  bool is_packed = false;
   /// The tile is [keys, queries].
   bool is_transposed = false;
   /// The mask tensors and the variant's mask are known to hide nothing in it.

@@ -21,7 +21,7 @@ AttentionInputs::AttentionInputs(Signature& sig, const AttentionForm& form) : fo
   const Value offsets = form.is_ragged() ? sig.dim("offsets") : constant(i32, 0);
   batch = form.has_ragged_keys() ? offsets - 1 : sig.dim("batch");
   seq = form.queries == QueryLayout::single ? constant(i32, 1) : sig.dim("seq");
-  heads = sig.dim("heads");
+  heads = form.heads > 0 ? constant(i32, form.heads) : sig.dim("heads");
   if (form.page_size == 0) kv_seq = sig.dim("kv_seq");
   kv_heads = form.is_latent ? constant(i32, 1) : sig.dim("kv_heads");
   q = declare_like_queries(sig, "q", form.dim, Access::in);
@@ -95,7 +95,7 @@ Value AttentionInputs::is_real(const Sequence& sequence) const {
 }
 
 Value AttentionInputs::is_short(const Sequence& sequence) const {
-  return is_real(sequence) & (sequence.queries <= form.short_queries);
+  return is_real(sequence) & (sequence.queries <= short_queries());
 }
 
 KeyMask AttentionInputs::mask_of(const Sequence& sequence) const {

@@ -31,7 +31,8 @@ class AttentionInputs {
   Sequence sequence_at(const Operand& index) const;
   /// Whether it is one of the batch, and not the rows before or after them.
   Value is_real(const Sequence& sequence) const;
-  /// Whether the decode kernel takes this sequence of a ragged batch.
+  /// The most queries of a ragged batch's sequence that the decode kernel takes, and whether it takes this one.
+  Value short_queries() const { return from_host(max(kWarpRows / max(group(), 1), 1)); }
   Value is_short(const Sequence& sequence) const;
   KeyMask mask_of(const Sequence& sequence) const;
   /// With grouped-query attention (GQA), this many heads of queries share one of keys.

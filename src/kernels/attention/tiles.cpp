@@ -9,7 +9,7 @@ constexpr int kSectionBytes = 20 << 20;
 
 Value tiles_of(const AttentionInputs& in, TileKind kind, const Sequence& sequence) {
   const Value tiles = ceil_div(kind.of_keys ? sequence.keys : sequence.queries, kind.rows);
-  return in.form.short_queries > 0 ? select(in.is_short(sequence), 0, tiles) : tiles;
+  return in.form.decodes_short_sequences ? select(in.is_short(sequence), 0, tiles) : tiles;
 }
 
 Operand heads_of(const AttentionInputs& in, TileKind kind) { return kind.of_keys ? in.kv_heads : in.heads; }

@@ -73,12 +73,9 @@ struct GemmForm {
   int accumulators() const { return (group_rows() + (promotes ? 64 : 0)) * config.tile_n / 128; }
   /// Of the blocks that split a tile's K, this many each finish an equal share of its columns.
   int owners() const;
-  /// Block scales, or a third warpgroup, take room in shared memory, and leave each warp one buffer for c. The
-  /// largest scaled tile is faster with a stage less, and four.
+  /// Block scales, or a third warpgroup, take room in shared memory, and leave each warp one buffer for c.
   int store_buffers() const {
-    if (!stages_output()) return 0;
-    if (scaling == Scaling::per_block) return config.tile_m * config.tile_n == 256 * 128 && config.stages < 4 ? 4 : 1;
-    return warpgroups() == 3 ? 1 : 2;
+    return stages_output() ? (scaling == Scaling::per_block || warpgroups() == 3 ? 1 : 2) : 0;
   }
   /// Those that the config asks for, or else all that fit.
   int stages(const Target& target) const;

@@ -21,9 +21,10 @@ BackwardForm with_config(BackwardForm form, const Target& target) {
     while ((64 + 2 * form.step) * row_bytes > target.shared_bytes) form.step /= 2;
     return form;
   }
-  // Each streamed row takes a register, and half as much again with a soft cap or with loads.
+  // The registers that four streamed rows take.
+  const int registers = attention.bias && attention.has_own_mask() ? 9 : (is_crowded ? 7 : 4);
   form.step = 128;
-  while (form.step > 16 && sums + form.step * (is_crowded ? 7 : 4) / 4 > 192) form.step /= 2;
+  while (form.step > 16 && sums + form.step * registers / 4 > 192) form.step /= 2;
   const auto fitting = [&] {
     const int64_t fused_bytes = form.is_fused() ? 2 * 128 * 2 * form.step : 0;
     return (target.shared_bytes - 2048 - 16384 - fused_bytes - 128 * row_bytes) / (form.step * (row_bytes + 32));

@@ -84,7 +84,7 @@ Fragment BackwardParameters::weigh(Fragment& scores, const std::optional<Fragmen
                                    const Operand& row, const StreamedRows& rows) const {
   const Value resident = tile.first_row + row;
   const std::optional<Fragment> slopes =
-      rule.apply(scores, form.keeps_keys() ? ScoreTile{tile.sequence, rows.head, rows.first_row, resident, 0, true}
+      rule.apply(scores, form.keeps_keys() ? ScoreTile{tile.sequence, rows.head, rows.first_row, resident, false, true}
                                            : ScoreTile{tile.sequence, tile.head, resident, rows.first_row});
   scores = approx::exp2(shifts ? fma(scores, rule.exponent_scale(), *shifts * (rule.scale() * kLog2E))
                                : scores * rule.exponent_scale());

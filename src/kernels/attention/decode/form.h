@@ -32,8 +32,6 @@ inline int shared_width(const AttentionForm& form, int width) {
 
 struct DecodeForm {
   AttentionForm attention;
-  /// The heads of q for each of k.
-  int group = 1;
   DecodeConfig config;
   /// Sequences are cut into so many pieces that lanes share those of a join.
   bool has_many_pieces = false;

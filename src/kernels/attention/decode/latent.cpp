@@ -101,14 +101,14 @@ class Scorer {
         scores_(zeros(f32, {kRows, config_.keys})) {}
 
   void score(const Segment& segment) {
-    const auto load_step = [&](const Operand& step) {
-      if_(step < stages_.rope_ring.stages(), [&] { rope_loader_.load(segment, step); });
-      latent_loader_.load(segment, step);
-    };
-    // The queries would otherwise wait behind all these loads.
-    load_step(0);
+    // The queries would wait behind all of the first steps, so only one goes before them.
+    rope_loader_.load(segment, 0);
+    latent_loader_.load(segment, 0);
     const std::vector<Fragment> queries = load_queries(segment);
-    for_(1, first_steps(stages_), 1, load_step);
+    for_(1, first_steps(stages_), 1, [&](const Value& step) {
+      if (!is_full(config_)) rope_loader_.load(segment, step);
+      latent_loader_.load(segment, step);
+    });
     latent_loader_.skip(segment.steps - first_steps(stages_));
     // What it held would take registers from those loads.
     scores_ = zeros(f32, scores_.shape());

@@ -9,7 +9,7 @@ namespace heddle::kernels {
 
 namespace {
 
-constexpr int kWarpRows = 16, kWarpgroupRows = 64;
+constexpr int kWarpgroupRows = 64;
 /// Of MLA with wgmma, whose pages hold whole steps.
 constexpr int kLatentKeys = 32;
 
@@ -76,10 +76,12 @@ SizeExpr suits_decoding(const AttentionOperands& operands) {
 
 void launch_decode(OperationSignature& op, const AttentionForm& attention, const AttentionOperands& operands,
                    const DecodeRequest& request) {
-  DecodeForm form{.attention = attention,
-                  .group = static_cast<int>(op.value(group_of(operands))),
-                  .joins_itself = !request.may_use_temporaries};
-  const SizeExpr packed_rows = (attention.is_ragged() ? attention.short_queries : operands.seq) * form.group;
+  if (op.value(operands.heads == 0)) return;
+  DecodeForm form{.attention = attention, .joins_itself = !request.may_use_temporaries};
+  // MLA has no registers to spare for divisions by them.
+  if (attention.is_latent) form.attention.heads = static_cast<int>(op.value(operands.heads));
+  const SizeExpr group = group_of(operands);
+  const SizeExpr packed_rows = (attention.is_ragged() ? max(kWarpRows / group, 1) : operands.seq) * group;
   form.config = usual_config(op, attention, packed_rows);
   if (request.config != "auto") form.config = parse_decode_config(request.config, form.config, attention, op.target());
   const DecodeConfig& config = form.config;
@@ -105,7 +107,7 @@ void launch_decode(OperationSignature& op, const AttentionForm& attention, const
 
 AttentionForm decode_short_sequences(OperationSignature& op, AttentionForm attention, const AttentionOperands& operands,
                                      const DecodeRequest& request) {
-  attention.short_queries = std::max(kWarpRows / static_cast<int>(op.value(group_of(operands))), 1);
+  attention.decodes_short_sequences = true;
   launch_decode(op, attention, operands, request);
   return attention;
 }

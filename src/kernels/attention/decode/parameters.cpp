@@ -49,7 +49,7 @@ DecodeParameters::DecodeParameters(Signature& sig, const DecodeForm& form, Acces
 }
 
 Value DecodeParameters::packed_rows() const {
-  return (form.attention.is_ragged() ? Operand(form.attention.short_queries) : in.seq) * form.group;
+  return (form.attention.is_ragged() ? in.short_queries() : in.seq.value()) * in.group();
 }
 
 Value DecodeParameters::row_tiles() const {
@@ -137,8 +137,8 @@ KeyStep DecodeParameters::step_of(const Segment& segment, const Operand& step) c
 }
 
 Index DecodeParameters::unpack(const Operand& kv_head, const Operand& row) const {
-  const Value query = quotient(row, form.group);
-  return {query, kv_head * form.group + (row - query * form.group)};
+  const Value query = quotient(row, in.group());
+  return {query, kv_head * in.group() + (row - query * in.group())};
 }
 
 // With a view of its own, all of a row's addresses are one register pair and constants.
@@ -168,8 +168,8 @@ Fragment DecodeParameters::load_queries(const Segment& segment, const Layout& la
 }
 
 void DecodeParameters::score(Fragment& scores, const Segment& segment, const Operand& step) const {
-  rule.apply(scores, {segment.sequence, segment.kv_head * form.group, segment.first_row,
-                      step_of(segment, step).first_key, form.group});
+  rule.apply(scores, {segment.sequence, segment.kv_head * in.group(), segment.first_row,
+                      step_of(segment, step).first_key, true});
 }
 
 Fragment DecodeParameters::finish(const OnlineSoftmax& softmax, const Segment& segment, const Operand& writes) const {
