@@ -160,8 +160,15 @@ TEST_CASE("attention does without decoding in a frozen cache that has only atten
   const FreshCache cache;
   const Device& on = device();
   const Buffer q = on.upload(f16, {1, 1, 1, 24}, Numbers(24, 1)), k = on.upload(f16, {1, 5, 1, 24}, Numbers(120, 2));
-  compile(attention_call(on.target(), q, k, k, q), on);
+  const Call alone = attention_call(on.target(), q, k, k, q);
+  compile(alone.record());
+  compile(alone, on);
   const Frozen frozen;
+  const Tensors tensors{{"q", q}, {"k", k}, {"v", k}, {"o", q}};
+  const Dispatcher dispatcher(operation_named("attention"), on.target(), {}, tensors);
+  const std::vector<Call> calls = dispatcher.calls(dispatcher.arrange(tensors));
+  REQUIRE(calls.size() == 1);
+  CHECK(calls[0].record().name() == "attention");
   attention(on, {}, q, k, k, q);
   check_equal(q.read(), Numbers(24, 2));
 }

@@ -49,8 +49,8 @@ struct OperandTransform {
 };
 
 /// The f32 factors of each step's product, as block-scaled fp8 has them. They may have any strides, and a first
-/// dimension more, which a tile's layer picks from. With wgmma, `a` is fastest by column: with the fixed stride 1 along m,
-/// and then its address and its other strides in multiples of 16 bytes.
+/// dimension more, which a tile's layer picks from. With wgmma, `a` is fastest by column: with the fixed stride 1 along
+/// m, and then its address and its other strides in multiples of 16 bytes.
 struct BlockScales {
   /// The rows of `b` that share a scale.
   static constexpr int kRows = 128;

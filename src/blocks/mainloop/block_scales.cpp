@@ -118,7 +118,8 @@ std::vector<Fragment> ScaleReader::factors(const Tile& tile, const Value& step, 
                                            const Layout& layout) const {
   const Value within = step & (kStageSteps - 1);
   const bool may_be_shifted = ring_.rows_by_tma && known_multiple(tile.rows.start) % kAlignedScales != 0;
-  const Operand first_row = may_be_shifted ? Operand(rows.start + (tile.rows.start & (kAlignedScales - 1))) : rows.start;
+  const Operand first_row =
+      may_be_shifted ? Operand(rows.start + (tile.rows.start & (kAlignedScales - 1))) : rows.start;
   const Fragment of_rows = load(ring_.of_rows(slot_, within, range(first_row, rows.size)), layout.without(1));
   const int64_t pieces = layout.shape()[1] / piece_width(layout.shape()[1]);
   std::vector<Fragment> factors;

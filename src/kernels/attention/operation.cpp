@@ -43,12 +43,13 @@ void define_with(OperationSignature& op, const std::string& name,
     declared.settle();
     AttentionForm form = declared.form;
     // Decoding skips no tiles of a block mask.
-    if (config == "auto" && may_use_temporaries && !form.has_block_mask) {
-      // It is a choice so that a frozen cache can do without.
+    if (config == "auto" && !form.has_block_mask) {
+      // It is a choice so that a frozen cache with the forward kernel alone can do without.
       if (!form.is_ragged() && op.value(suits_decoding(operands)) &&
-          op.choose({0}, one_of({"decode", "forward"})) == "decode")
+          op.choose({0}, may_use_temporaries ? one_of({"decode", "forward"}) : one_of({"forward"})) == "decode")
         return launch_decode(op, form, operands);
-      if (form.is_ragged() && op.value(operands.seq <= 64 * operands.batch && operands.seq < operands.kv_seq))
+      if (form.is_ragged() && may_use_temporaries &&
+          op.value(operands.seq <= 64 * operands.batch && operands.seq < operands.kv_seq))
         form = decode_short_sequences(op, form, operands);
     }
     launch_forward(op, form, operands, config, may_use_temporaries);

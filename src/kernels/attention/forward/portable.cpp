@@ -41,11 +41,14 @@ class PortableForward {
         softmax.update(scores);
         const Fragment weights = scores.to(in_.form.type);
         // No sooner: while the scores are f32, no register is left for the addresses.
-        if_(step + 1 < tile.steps, [&] { fetch_keys(in_, in_.k, pass_.step_of(tile, step + 1), k_); });
+        // Nothing reads what the last step fetches, but a branch here would part the copies from the exponentials.
+        fetch_keys(in_, in_.k, pass_.step_of(tile, step + 1), k_);
         softmax.rescale(output);
         // PV
         warpgroup_mma(output, weights, v_);
       });
+      commit_copies();
+      wait_copies(0);
     });
 
     profile("epilogue", [&] {
