@@ -36,6 +36,7 @@ TEST_CASE("the other GEMMs assemble for every target with no spill") {
   for (const Target& target : all_targets()) {
     for (const auto& [name, keys] : {std::pair("gemm", "m=1 n=2048 k=2048"),
                                      {"gemm", "m=4096 n=4096 k=4096 dtype=i8 row_scale=f32 column_scale=f32"},
+                                     {"gemm", "activation=swiglu residual=f32 row_scale=f32 column_scale=f32"},
                                      {"grouped_gemm", "groups=8 m=16384 n=2048 k=4096"},
                                      {"int4_gemm", "m=16 n=28672 k=8192 repacked=1"},
                                      {"int4_gemm", "m=2048 n=28672 k=8192 repacked=1 zeros=1"}}) {

@@ -8,7 +8,7 @@ namespace heddle::detail {
 
 namespace {
 
-/// The epilogue takes this many columns of each b at a time.
+/// The epilogue takes this many columns at a time, of all b together.
 constexpr int kPiece = 32;
 constexpr int kAccumulators = 2;
 
@@ -117,15 +117,16 @@ class Finisher : public MainloopPosition {
   void multiply(const Product& product, const FinishTile& finish) override {
     const MainloopPlan& plan = form_.plan;
     const int64_t width = plan.columns() / plan.halves();
+    const int64_t each = kPiece / plan.halves();
     sum_.wait();
-    for_(width / kPiece, [&](const Value& piece) {
+    for_(width / each, [&](const Value& piece) {
       std::vector<Fragment> halves;
       for (int half = 0; half < plan.halves(); ++half) {
-        const Value first = sum_.index() * plan.columns() + half * width + piece * kPiece;
-        halves.push_back(load(form_.memory(range(first, kPiece)), f32));
+        const Value first = sum_.index() * plan.columns() + half * width + piece * each;
+        halves.push_back(load(form_.memory(range(first, each)), f32));
       }
-      finish({product.tile.rows, product.tile.cols(chunk(piece, kPiece)), product.tile.layer},
-             joined(halves, form_.memory(range(0, plan.halves() * kPiece)).layout()));
+      finish({product.tile.rows, product.tile.cols(chunk(piece, each)), product.tile.layer},
+             joined(halves, form_.memory(range(0, kPiece)).layout()));
     });
     sum_.release();
     ++sum_;
