@@ -173,6 +173,22 @@ TEST_CASE("attention does without decoding in a frozen cache that has only atten
   check_equal(q.read(), Numbers(24, 2));
 }
 
+TEST_CASE("gemm leaves block scales in place in a frozen cache that has only gemm_call's kernel") {
+  const FreshCache cache;
+  const Tensor a = dense(e4m3, {4096, 4096}), c = dense(bf16, {4096, 4096});
+  const Tensor a_scale = dense(f32, {4096, 32}), b_scale = dense(f32, {32, 32});
+  const Tensors tensors{{"a", a}, {"b", a}, {"c", c}, {"a_scale", a_scale}, {"b_scale", b_scale}};
+  const Dispatcher dispatcher(operation_named("gemm"), Target(), {}, tensors);
+  compile(gemm_call({}, a, a, c, {.a_scale = a_scale, .b_scale = b_scale}).record());
+  {
+    const Frozen frozen;
+    const std::vector<Call> calls = dispatcher.calls(dispatcher.arrange(tensors));
+    REQUIRE(calls.size() == 1);
+    compile(calls[0].record());
+  }
+  CHECK(dispatcher.calls(dispatcher.arrange(tensors)).size() == 2);
+}
+
 TEST_CASE("a frozen cache serves a size with the best kernel that it has") {
   const FreshCache cache;
   const Operation operation = widths();

@@ -127,7 +127,9 @@ class ProductLauncher {
     const TensorExpr& given = operands_.scales[0];
     if (form_.unit != MatrixUnit::wgmma || form_.config.tile_m * form_.config.tile_n < 128 * 128) return given;
     const bool lie_by_column = op_.value(has_aligned_rows(given, 1));
-    if (!lie_by_column && !request_.limits.may_use_temporaries) return given;
+    // It is a choice so that a frozen cache can do without the pass.
+    const Chooser ways = request_.limits.may_use_temporaries ? one_of({"copied", "in place"}) : one_of({"in place"});
+    if (!lie_by_column && op_.choose({0}, ways) == "in place") return given;
     form_.a_scale = Storage::rows_inner;
     return lie_by_column ? given : aligned_copy(op_, given.transposed()).transposed();
   }
