@@ -23,10 +23,10 @@ bool is_identifier(const std::string& name) {
 }
 
 /// With each name spelt as it is in `keys`, where letter case alone tells it from exactly one of those.
-Keys respelt(const Keys& given, const std::vector<OperationKey>& keys) {
+Keys respelt(const Keys& given, const std::vector<Operation::Key>& keys) {
   Keys result;
   for (const auto& [name, value] : given.values) {
-    const auto found = find_by_name(keys, name, [](const OperationKey& key) { return key.name; });
+    const auto found = find_by_name(keys, name, [](const Operation::Key& key) { return key.name; });
     const std::string& spelling = found == keys.end() ? name : found->name;
     if (!result.values.emplace(spelling, value).second) fail("the key '{}' is given twice", spelling);
   }
@@ -54,11 +54,11 @@ Declaration declare(Source& source, const Target& target, const Keys& given, con
     declared = declare_once(source, target, keys, inputs, known);
   }
   for (const auto& [name, value] : keys.values) {
-    if (std::ranges::count(declared.keys, name, &OperationKey::name) > 0) continue;
+    if (std::ranges::count(declared.keys, name, &Operation::Key::name) > 0) continue;
     fail("{} has no key '{}'; {}", source.name, name,
          declared.keys.empty()
              ? "it has none"
-             : "its keys are " + join(declared.keys, ", ", [](const OperationKey& key) { return key.name; }));
+             : "its keys are " + join(declared.keys, ", ", [](const Operation::Key& key) { return key.name; }));
   }
   if (declared.plan.signature.parameters.size() > kMaxArguments)
     fail(source.at, "{} has more than {} arguments, which is the limit", source.name, kMaxArguments);

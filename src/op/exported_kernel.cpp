@@ -72,7 +72,7 @@ bool changes_kernel(const Source& source, const Target& target, Keys keys, const
 Declaration declare_kernel(const Source& source, const Target& target, const Keys& given, const Tensors& inputs,
                            const Declaration* known) {
   Keys defaults;
-  for (const OperationKey& key : source.options.keys) defaults.values[key.name] = key.fallback;
+  for (const Operation::Key& key : source.options.keys) defaults.values[key.name] = key.fallback;
   Keys offered = defaults;
   const std::optional<DType> type = given.has("dtype") ? std::nullopt : implied_type(inputs, known);
   if (type) offered.values["dtype"] = to_string(*type);
@@ -85,10 +85,10 @@ Declaration declare_kernel(const Source& source, const Target& target, const Key
       .plan = plan_of_kernel(source.name, kernel.plan()), .keys = source.options.keys, .kernel = kernel};
   OperationPlan& plan = declared.plan;
   const auto list_key = [&](const std::string& name, const std::string& fallback) {
-    if (std::ranges::count(declared.keys, name, &OperationKey::name) == 0) declared.keys.push_back({name, fallback});
+    if (std::ranges::count(declared.keys, name, &Operation::Key::name) == 0) declared.keys.push_back({name, fallback});
   };
   const auto was_asked = [&](const std::string& name) {
-    return std::ranges::count(log->asked, name, &OperationKey::name) > 0;
+    return std::ranges::count(log->asked, name, &Operation::Key::name) > 0;
   };
   for (int32_t index = 0; index < std::ssize(plan.signature.dims); ++index) {
     const Plan::Dim& dim = plan.signature.dims[index];
@@ -125,7 +125,7 @@ Declaration declare_kernel(const Source& source, const Target& target, const Key
     plan.keys[name] = declared.kernel_keys.values[name] = spelt ? to_string(*spelt) : value;
     if (!was_asked(name)) list_key(name, "");
   }
-  for (const OperationKey& key : log->asked) {
+  for (const Operation::Key& key : log->asked) {
     list_key(key.name, key.fallback);
     if (!is_argument(key.name) && !key.fallback.empty()) plan.keys.emplace(key.name, key.fallback);
   }

@@ -11,7 +11,7 @@ namespace heddle::detail {
 
 /// The keys that were asked for, in order, each with the fallback that was offered.
 struct KeyLog {
-  std::vector<OperationKey> asked;
+  std::vector<Operation::Key> asked;
 };
 
 /// Whether two values are spellings of one type, number, flag or word.

@@ -58,7 +58,7 @@ std::optional<bool> parse_flag(std::string_view text) {
 
 /// Notes that the key was asked for, and returns whether it is set.
 bool ask(const Keys& keys, const std::string& key, const std::string& fallback = {}) {
-  if (keys.log && std::ranges::count(keys.log->asked, key, &OperationKey::name) == 0)
+  if (keys.log && std::ranges::count(keys.log->asked, key, &Operation::Key::name) == 0)
     keys.log->asked.push_back({key, fallback});
   return keys.values.contains(key);
 }

@@ -56,16 +56,16 @@ Operation operation_of(const std::string& name, DefinitionBody body, KernelFunct
 Keys resolve_by_fields(const Operation& operation, const Keys& given, const Tensors& inputs) {
   Keys result = given;
   for (const auto& [key, value] : given.values) {
-    if (std::ranges::count(operation.keys, key, &OperationKey::name) == 0) {
+    if (std::ranges::count(operation.keys, key, &Operation::Key::name) == 0) {
       fail("{} has no key '{}'; its keys are {}", operation.name, key,
-           join(operation.keys, ", ", [](const OperationKey& each) { return each.name; }));
+           join(operation.keys, ", ", [](const Operation::Key& each) { return each.name; }));
     }
   }
   for (const auto& [key, value] : (inputs.empty() ? Keys() : operation.infer(inputs)).values) {
     const std::string& chosen = result.values.emplace(key, value).first->second;
     if (chosen != value) fail("{}={} was given, but the inputs have {}={}", key, chosen, key, value);
   }
-  for (const OperationKey& key : operation.keys) result.values.emplace(key.name, key.fallback);
+  for (const Operation::Key& key : operation.keys) result.values.emplace(key.name, key.fallback);
   for (const TensorSpec& spec : operation.tensors(result)) {
     if (inputs.empty() || spec.access == Access::out) continue;
     const auto found = inputs.find(spec.name);

@@ -92,7 +92,7 @@ SizeSpace::Box SizeSpace::whole() const {
 }
 
 const std::string& SizeSpace::fallback(size_t dim) const {
-  return std::ranges::find(declared_.keys, plan_.signature.dims[dim].name, &OperationKey::name)->fallback;
+  return std::ranges::find(declared_.keys, plan_.signature.dims[dim].name, &Operation::Key::name)->fallback;
 }
 
 std::optional<size_t> SizeSpace::default_dim(size_t dim) const {

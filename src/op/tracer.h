@@ -32,7 +32,7 @@ struct Source {
 /// What a definition declares, for some keys.
 struct Declaration {
   OperationPlan plan;
-  std::vector<OperationKey> keys;
+  std::vector<Operation::Key> keys;
   std::vector<std::string> inputs, outputs;
   /// The options that the inputs settled.
   Keys implied;

@@ -23,6 +23,7 @@ class Ring {
   Ring(const Ring&) = default;
   /// Either of two.
   int operator|(int other) const { return hidden_size_ | other; }
+  bool operator==(const Ring&) const = default;
   detail::Hidden hidden_state() const;
 
  private:
@@ -37,7 +38,7 @@ void wait(SourceLine at = {});
 template <class T>
 void wait_for(T thing, SourceLine at = {}) {}
 
-void bare();
+inline bool bare(const Ring& ring) { return ring == ring; }
 
 }  // namespace heddle
 """
@@ -54,6 +55,7 @@ class ReferenceTest(TreeTest):
             "### `Ring`\n\nA ring.",
             "| `explicit Ring(int size)`<br>`Ring(const Ring&) = default` |",
             "| `int operator\\|(int other) const` | Either of two. |",
+            "| `bool operator==(const Ring&) const = default` |",
             "### `kFirst`, `kLast`",
             "void wait();\ntemplate <class T>\nvoid wait_for(T thing);\n```\n\nWaits.",
         )

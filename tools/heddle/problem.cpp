@@ -71,7 +71,7 @@ Problem::Problem(const Subject& subject, const std::optional<Target>& target, st
     : operation(subject.operation), dispatcher(first_dispatcher(subject, target, file)) {
   const bool spans = spans_devices(dispatcher);
   const auto has_key = [&](const char* name) {
-    return std::ranges::count(dispatcher.keys(), name, &OperationKey::name) > 0;
+    return std::ranges::count(dispatcher.keys(), name, &Operation::Key::name) > 0;
   };
   Keys given = subject.keys;
   if (spans && has_key("blocks")) given.values.emplace("blocks", std::to_string(dispatcher.target().sm_count));

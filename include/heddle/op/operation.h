@@ -57,17 +57,41 @@ enum class Autocast : uint8_t {
   full_precision,
 };
 
-/// A size or an option of an operation.
-struct OperationKey {
-  /// `fallback` is its default.
-  std::string name, fallback, help;
+struct OperationOptions;
+
+/// An operation, from `define`. The functions in it are views of its definition.
+struct Operation {
+  /// A size or an option; `fallback` is its default.
+  struct Key {
+    std::string name, fallback, help;
+  };
+
+  std::string name, summary;
+  /// This and `inputs` are empty for an exported kernel that cannot be recorded until it is given keys.
+  std::vector<Key> keys;
+  /// The names of all the inputs that it can take, those that it always needs first.
+  std::vector<std::string> inputs;
+  /// The keys that the types and shapes of inputs imply.
+  std::function<Keys(const Tensors& inputs)> infer;
+  /// The inputs and outputs for these keys.
+  std::function<TensorSpecs(const Keys& keys)> tensors;
+  /// The launches for these tensors, whose addresses may be null. Those of temporaries are.
+  std::function<std::vector<Call>(const Keys& keys, const Tensors& tensors, const Target& target)> calls;
+  /// Null in an operation whose fields were filled in by hand, which only `resolve` and `warm_up` take.
+  std::shared_ptr<detail::Definition> definition = nullptr;
+
+  /// Every key: from `given`, from the inputs if there are any, or by default. Throws `Error` for an unknown key, a
+  /// missing input, or an input that does not fit the keys.
+  Keys resolve(const Keys& given, const Tensors& inputs = {}) const;
+  /// Those that it was defined with.
+  const OperationOptions& options() const;
 };
 
 /// All that an operation may carry besides its definition.
 struct OperationOptions {
   std::string summary;
   /// For an exported kernel: defaults and help for its dims, its scalars and the keys that it reads.
-  std::vector<OperationKey> keys;
+  std::vector<Operation::Key> keys;
   /// Lets the launcher check results. The inputs outlive what it returns.
   std::function<Reference(const Keys& keys, const HostTensors& inputs)> reference;
   /// Replaces those of the launcher's inputs for which normal random numbers will not do.
@@ -89,31 +113,6 @@ struct OperationOptions {
   /// Keys under which every call is one launch with no temporary. `Operation::calls` sets them, and so does the
   /// launcher for a file that holds one kernel.
   Keys single_launch;
-};
-
-/// An operation, from `define`. The functions in it are views of its definition.
-struct Operation {
-  using Key = OperationKey;
-
-  std::string name, summary;
-  /// This and `inputs` are empty for an exported kernel that cannot be recorded until it is given keys.
-  std::vector<Key> keys;
-  /// The names of all the inputs that it can take, those that it always needs first.
-  std::vector<std::string> inputs;
-  /// The keys that the types and shapes of inputs imply.
-  std::function<Keys(const Tensors& inputs)> infer;
-  /// The inputs and outputs for these keys.
-  std::function<TensorSpecs(const Keys& keys)> tensors;
-  /// The launches for these tensors, whose addresses may be null. Those of temporaries are.
-  std::function<std::vector<Call>(const Keys& keys, const Tensors& tensors, const Target& target)> calls;
-  /// Null in an operation whose fields were filled in by hand, which only `resolve` and `warm_up` take.
-  std::shared_ptr<detail::Definition> definition = nullptr;
-
-  /// Every key: from `given`, from the inputs if there are any, or by default. Throws `Error` for an unknown key, a
-  /// missing input, or an input that does not fit the keys.
-  Keys resolve(const Keys& given, const Tensors& inputs = {}) const;
-  /// Those that it was defined with.
-  const OperationOptions& options() const;
 };
 
 namespace detail {
