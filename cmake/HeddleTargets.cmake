@@ -29,7 +29,8 @@ endfunction()
 function(heddle_library name alias)
   heddle_target(${name})
   add_library(heddle::${alias} ALIAS ${name})
-  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} SOVERSION ${PROJECT_VERSION_MAJOR}
+  # The soname follows the C API's binary interface, which releases keep, and not the release's number.
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} SOVERSION 0
                                            LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   heddle_library_search(${name} $ORIGIN)
   # A project that fetches Heddle and names no build type still gets a fast compiler and fast launches.

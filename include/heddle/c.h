@@ -43,7 +43,7 @@ typedef enum heddle_status {
 
 /* The cause of the calling thread's last failure. It lasts until that thread's next one. */
 const char* heddle_last_error(void);
-/* The release of the library that is loaded, such as "0.1.0". */
+/* The release of the library that is loaded, such as "0.2.0". */
 const char* heddle_version(void);
 
 /* A bundle or an artifact, in host memory. Opening one needs no GPU. */

@@ -7,6 +7,7 @@ if(HEDDLE_URL)
   FetchContent_Declare(heddle GIT_REPOSITORY ${HEDDLE_URL} GIT_TAG ${HEDDLE_TAG})
   FetchContent_MakeAvailable(heddle)
 else()
+  # The first release: every later one must still be found by a project that asks for it.
   find_package(heddle 0.1 REQUIRED)
 endif()
 
