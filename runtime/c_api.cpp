@@ -130,7 +130,7 @@ heddle_status heddle_bundle_parameter(const heddle_bundle* bundle, size_t index,
     const Plan::Parameter& found = parameter_at(bundle, index);
     given(parameter, "parameter") = {
         found.name.c_str(),
-        found.is_tensor ? static_cast<heddle_role>(found.access) : HEDDLE_SCALAR,
+        found.is_tensor ? static_cast<heddle_parameter_kind>(found.access) : HEDDLE_SCALAR,
         {static_cast<uint8_t>(dlpack_code(found.type)), static_cast<uint8_t>(found.type.bits()), 1}};
   });
 }

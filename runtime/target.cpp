@@ -131,7 +131,7 @@ std::vector<Target> all_targets() {
   return targets;
 }
 
-std::string targets_with(Feature feature) {
+std::string detail::targets_with(Feature feature) {
   const std::string name = to_string(feature);
   std::vector<Arch> having;
   for (const Target& target : all_targets()) {

@@ -26,6 +26,8 @@ struct TargetFacts {
 bool is_known(Arch arch);
 /// Throws `Error` for a number that is not.
 const TargetFacts& facts_of(Arch arch);
+/// For messages: "sm_100a or sm_103a (Feature::tcgen05)".
+std::string targets_with(Feature feature);
 
 enum class CodeForm : uint8_t { cubin, ptx };
 /// Whether a GPU of this compute capability can load code for `arch`.

@@ -58,23 +58,28 @@ void heddle_bundle_free(heddle_bundle* bundle);
 /* "gemm(in a: bf16[m..., k], in b: bf16[n, k], out c: bf16[m..., n])". It lasts as long as the bundle. */
 const char* heddle_bundle_signature(const heddle_bundle* bundle);
 
-typedef enum heddle_role { HEDDLE_INPUT = 0, HEDDLE_OUTPUT = 1, HEDDLE_IN_OUT = 2, HEDDLE_SCALAR = 3 } heddle_role;
+typedef enum heddle_parameter_kind {
+  HEDDLE_INPUT = 0,
+  HEDDLE_OUTPUT = 1,
+  HEDDLE_IN_OUT = 2,
+  HEDDLE_SCALAR = 3
+} heddle_parameter_kind;
 
 typedef struct heddle_parameter {
   /* It lasts as long as the bundle. */
   const char* name;
-  heddle_role role;
+  heddle_parameter_kind kind;
   DLDataType type;
 } heddle_parameter;
 
 size_t heddle_bundle_parameter_count(const heddle_bundle* bundle);
 heddle_status heddle_bundle_parameter(const heddle_bundle* bundle, size_t index, heddle_parameter* parameter);
 
-typedef enum heddle_kind { HEDDLE_TENSOR = 0, HEDDLE_INTEGER = 1, HEDDLE_REAL = 2 } heddle_kind;
+typedef enum heddle_argument_kind { HEDDLE_TENSOR = 0, HEDDLE_INTEGER = 1, HEDDLE_REAL = 2 } heddle_argument_kind;
 
 /* One argument: {.tensor = &a}, {HEDDLE_INTEGER, .integer = 4} or {HEDDLE_REAL, .real = 1e-5}. */
 typedef struct heddle_argument {
-  heddle_kind kind;
+  heddle_argument_kind kind;
   const DLTensor* tensor;
   int64_t integer;
   double real;

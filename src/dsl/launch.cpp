@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/target_table.h"
 #include "src/dsl/recorder.h"
 
 namespace heddle {
@@ -22,7 +23,7 @@ const Target& target(SourceLine at) { return Recorder::current(at).program.targe
 void require_feature(Feature feature, const std::string& what, SourceLine at) {
   const ir::Program& program = Recorder::current(at).program;
   if (program.target.has(feature)) return;
-  refuse(at, "{} needs {}, but kernel '{}' is being recorded for {}", what, targets_with(feature), program.name,
+  refuse(at, "{} needs {}, but kernel '{}' is being recorded for {}", what, detail::targets_with(feature), program.name,
          program.target.arch);
 }
 

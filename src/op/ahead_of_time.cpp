@@ -25,7 +25,7 @@ std::vector<Kernel> kernels_of(const Exploration& explored) {
 std::vector<Kernel> kernels_for_ranges(const Operation& operation, const Keys& keys, const Target& target) {
   const Dispatcher dispatcher(operation, target, keys);
   Form& form = Form::of(dispatcher);
-  const Exploration explored = explore(form, ranges_to_cover(form), BundleOptions().most_configs);
+  const Exploration explored = explore(form, ranges_to_cover(form), BundleOptions().max_configs);
   for (const auto& [site, config] : explored.configs) jit::add_note(site, config);
   return kernels_of(explored);
 }
@@ -49,7 +49,7 @@ std::vector<Call> calls_for_sizes(const Operation& operation, const Keys& given,
 Bundle make_bundle(const Operation& operation, const Keys& keys, const std::vector<Target>& targets,
                    const BundleOptions& options) {
   if (targets.empty()) fail("a bundle needs at least one target");
-  if (options.most_configs < 1) fail("most_configs is {}; it must be positive", options.most_configs);
+  if (options.max_configs < 1) fail("max_configs is {}; it must be positive", options.max_configs);
   std::vector<Dispatcher> dispatchers;
   for (const Target& target : targets) {
     const auto has_arch = [&](const Dispatcher& each) { return each.target().arch == target.arch; };
@@ -72,7 +72,7 @@ Bundle make_bundle(const Operation& operation, const Keys& keys, const std::vect
   }
   std::vector<Kernel> kernels;
   for (const Dispatcher& dispatcher : dispatchers) {
-    Exploration explored = explore(Form::of(dispatcher), plan.ranges, options.most_configs);
+    Exploration explored = explore(Form::of(dispatcher), plan.ranges, options.max_configs);
     std::ranges::copy(kernels_of(explored), std::back_inserter(kernels));
     explored.code.kernels.resize(explored.kernels.size());
     contents.codes.push_back(std::move(explored.code));

@@ -88,7 +88,7 @@ std::string Choices::pick(Path& path, const Chooser& chooser) {
     std::vector<SizeRange> ranges;
     for (const int64_t size : key.second) ranges.push_back({size, size});
     ranges.push_back({1, chooser.last_varies_up_to});
-    const CoverOptions options{BundleOptions().most_configs, pinned};
+    const CoverOptions options{BundleOptions().max_configs, pinned};
     covers_[key] = cover_with_configs(ranges, chooser, options, guard.at);
   }
   const ConfigGrid& grid = covers_.at(key);

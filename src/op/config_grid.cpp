@@ -72,11 +72,11 @@ size_t best_addition(const Slowdowns& slowdowns, const std::vector<double>& weig
 }
 
 /// `kept` starts with those that must stay.
-void keep_best(const Slowdowns& slowdowns, const std::vector<double>& weights, int most_configs,
+void keep_best(const Slowdowns& slowdowns, const std::vector<double>& weights, int max_configs,
                std::vector<size_t>& kept) {
   const auto fixed = std::ssize(kept);
   const auto worst = [&] { return std::ranges::max(reached_by(slowdowns, kept)); };
-  while (worst() >= kUnserved || (std::ssize(kept) < most_configs && worst() > kGoodEnough))
+  while (worst() >= kUnserved || (std::ssize(kept) < max_configs && worst() > kGoodEnough))
     kept.push_back(best_addition(slowdowns, weights, kept));
   // The first to be taken were compromises, which later ones have made poor use of a place. Each is chosen twice more.
   for (auto turn = 2 * (std::ssize(kept) - fixed); turn > 0; --turn) {
@@ -186,7 +186,7 @@ ConfigGrid cover_with_configs(const std::vector<SizeRange>& sizes, const Chooser
   std::vector<double> weights;
   weights.reserve(places.size());
   for (const Place& place : places) weights.push_back(weight_of(place.high));
-  keep_best(slowdowns, weights, options.most_configs, kept);
+  keep_best(slowdowns, weights, options.max_configs, kept);
   for (const size_t config : kept) grid.configs.push_back(candidates[config]);
   for (size_t cell = 0; cell < places.size(); ++cell) {
     const std::string& pinned = places[cell].pinned;

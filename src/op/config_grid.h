@@ -28,7 +28,7 @@ struct ConfigGrid {
 using PinnedConfigs = std::map<Shape, std::string>;
 
 struct CoverOptions {
-  int most_configs = 1;
+  int max_configs = 1;
   /// The cell of each of these takes it, if it can. They count among the most.
   PinnedConfigs pinned;
   /// By default, all are.

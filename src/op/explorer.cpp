@@ -27,8 +27,8 @@ Path trace_at(Form& form, const SizeSpace& space, const Box& point, const Steeri
 /// Decisions are added after those that they lead to, and the list is reversed at the end.
 class Explorer {
  public:
-  Explorer(Form& form, const std::vector<SizeRange>& ranges, int most_configs)
-      : form_(form), space_(form.declared, form.target), box_(space_.whole()), most_configs_(most_configs) {
+  Explorer(Form& form, const std::vector<SizeRange>& ranges, int max_configs)
+      : form_(form), space_(form.declared, form.target), box_(space_.whole()), most_configs_(max_configs) {
     for (size_t dim = 0; dim < ranges.size(); ++dim) {
       if (ranges[dim] != SizeRange()) box_[dim] = ranges[dim];
     }
@@ -151,7 +151,7 @@ class Explorer {
     const auto is_reached = [&](const ConfigGrid::Cell& cell) {
       return !find(path, constraints_of(choice, cell), box, kCellEffort).is_empty;
     };
-    CoverOptions options{.most_configs = most_configs_, .is_reached = is_reached};
+    CoverOptions options{.max_configs = most_configs_, .is_reached = is_reached};
     for (const auto& [tuned_sizes, config] : form_.choices.tuned(path, chooser)) {
       // The card that was tuned on may have other SMs than the target's usual ones.
       Shape place = tuned_sizes;
@@ -254,8 +254,8 @@ std::vector<SizeRange> ranges_to_cover(Form& form) {
   return ranges;
 }
 
-Exploration explore(Form& form, const std::vector<SizeRange>& ranges, int most_configs) {
-  return Explorer(form, ranges, most_configs).run();
+Exploration explore(Form& form, const std::vector<SizeRange>& ranges, int max_configs) {
+  return Explorer(form, ranges, max_configs).run();
 }
 
 }  // namespace heddle::detail

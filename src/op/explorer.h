@@ -20,6 +20,6 @@ struct Exploration {
 /// The form's ranges, but with the default for each size that was left out and that picks kernels one value at a time.
 std::vector<SizeRange> ranges_to_cover(Form& form);
 
-Exploration explore(Form& form, const std::vector<SizeRange>& ranges, int most_configs);
+Exploration explore(Form& form, const std::vector<SizeRange>& ranges, int max_configs);
 
 }  // namespace heddle::detail

@@ -46,14 +46,13 @@ std::optional<int64_t> SizeExpr::constant() const {
   return node_->node.op == Op::constant ? std::optional(node_->node.value) : std::nullopt;
 }
 
-SizeExpr SizeExpr::apply(Op op, const SizeExpr& a, const SizeExpr& b, const SizeExpr& c) {
-  if (op < Op::add || op > Op::select) fail("operation {} is not one of a size", static_cast<int>(op));
+SizeExpr detail::size_op(Op op, const SizeExpr& a, const SizeExpr& b, const SizeExpr& c) {
   const bool commutes = op == Op::add || op == Op::mul || op == Op::bit_and || op == Op::bit_or;
-  if (commutes && a.constant() && !b.constant()) return apply(op, b, a);
+  if (commutes && a.constant() && !b.constant()) return size_op(op, b, a, c);
   if (op == Op::select && a.constant()) return *a.constant() != 0 ? b : c;
   if (const std::optional<SizeExpr> simple = op == Op::select ? std::nullopt : simplified(op, a, b)) return *simple;
   return SizeExpr(std::make_shared<const Expression>(
-      Expression{{.op = op}, {a.node_, b.node_, op == Op::select ? c.node_ : nullptr}}));
+      Expression{{.op = op}, {a.node(), b.node(), op == Op::select ? c.node() : nullptr}}));
 }
 
 size_t TensorExpr::axis(int dim) const {

@@ -101,7 +101,7 @@ Plugin build_plugin(const std::string& path) {
   return load_built({.name = path, .path = std::filesystem::absolute(path), .text = text});
 }
 
-bool is_source_file(const std::string& path) {
+bool detail::is_source_file(const std::string& path) {
   constexpr std::array<std::string_view, 6> kEndings{".cpp", ".cc", ".cxx", ".c++", ".c", ".cu"};
   return std::ranges::count(kEndings, plain_word(std::filesystem::path(path).extension().string())) > 0;
 }

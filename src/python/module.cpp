@@ -116,7 +116,8 @@ void define(nb::module_& module) {
         return functions;
       });
   module.def("plugin_from_file", [](const nb::bytes& name) {
-    return unlocked([path = text_of(name)] { return is_source_file(path) ? build_plugin(path) : load_plugin(path); });
+    return unlocked(
+        [path = text_of(name)] { return detail::is_source_file(path) ? build_plugin(path) : load_plugin(path); });
   });
   module.def("plugin_from_source", [](const nb::bytes& source) {
     return unlocked([text = text_of(source)] { return build_plugin_from_source(text); });

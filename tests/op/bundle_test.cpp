@@ -93,7 +93,7 @@ TEST_CASE("a bundle holds each variant that its ranges reach, for each architect
 }
 
 TEST_CASE("a bundle keeps few of a chooser's configs, and serves every size with the best of those") {
-  const Bundle bundle = make_bundle(widths(), parse_keys({"n=1..1024"}), {Target()}, {.most_configs = 4});
+  const Bundle bundle = make_bundle(widths(), parse_keys({"n=1..1024"}), {Target()}, {.max_configs = 4});
   REQUIRE(bundle.kernel_count() == 4);
   std::set<int> kept;
   for (const Artifact& kernel : bundle.contents()->codes[0].kernels) kept.insert(kernel.plan.threads);

@@ -41,7 +41,7 @@ TEST_CASE("the C API describes a bundle or an artifact, with no GPU") {
   REQUIRE(heddle_bundle_parameter_count(bundle.get()) == 4);
   heddle_parameter y{};
   REQUIRE(heddle_bundle_parameter(bundle.get(), 1, &y) == HEDDLE_OK);
-  CHECK((std::string(y.name) == "y" && y.role == HEDDLE_OUTPUT && y.type.code == kDLInt && y.type.bits == 32));
+  CHECK((std::string(y.name) == "y" && y.kind == HEDDLE_OUTPUT && y.type.code == kDLInt && y.type.bits == 32));
 
   Tensor x(nullptr, i32, {2, 3, 100});
   const DLTensor view = to_dlpack(x);

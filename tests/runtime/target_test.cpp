@@ -40,8 +40,8 @@ TEST_CASE("each target has its features and its limits") {
   for (const Feature feature : {Feature::tma, Feature::clusters, Feature::dependent_launch})
     CHECK(having(feature) == "sm_90 sm_90a sm_100a sm_103a sm_120 sm_121 ");
   CHECK(having(Feature::register_budgets) == "sm_90a sm_100a sm_103a ");
-  CHECK(targets_with(Feature::wgmma) == "sm_90a (Feature::wgmma)");
-  CHECK(targets_with(Feature::tcgen05) == "sm_100a or sm_103a (Feature::tcgen05)");
+  CHECK(detail::targets_with(Feature::wgmma) == "sm_90a (Feature::wgmma)");
+  CHECK(detail::targets_with(Feature::tcgen05) == "sm_100a or sm_103a (Feature::tcgen05)");
   const std::string small = "sm_86 sm_89 sm_120 sm_121 ";
   CHECK(names_where([](const Target& target) { return target.shared_bytes == 99 * 1024; }) == small);
   CHECK(names_where([](const Target& target) { return target.threads_per_sm() == 1536; }) == small);

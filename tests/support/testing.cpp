@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "runtime/backend.h"
+#include "runtime/target_table.h"
 
 namespace heddle::testing {
 
@@ -53,7 +54,7 @@ void check_not_recorded(const Recording& body, const std::vector<std::string>& p
 bool skipped_without_gpu() { return skipped_if(device().is_simulated(), "it needs a GPU"); }
 
 bool skipped_without(Feature feature) {
-  return skipped_if(!device().target().has(feature), "it needs " + targets_with(feature));
+  return skipped_if(!device().target().has(feature), "it needs " + detail::targets_with(feature));
 }
 
 bool skipped_without_cubins() {

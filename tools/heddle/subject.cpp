@@ -30,7 +30,7 @@ std::optional<Plugin> open_file(const std::string& word, Readiness& ready) {
   // No operation has either mark in its name.
   if (word.find_first_of("./") == std::string::npos) return std::nullopt;
   const Clock::time_point start = Clock::now();
-  Plugin plugin = is_source_file(word) ? build_plugin(word) : load_plugin(word);
+  Plugin plugin = detail::is_source_file(word) ? build_plugin(word) : load_plugin(word);
   std::fputs(plugin.warnings.c_str(), stderr);
   ready.cache_hit &= !plugin.was_compiled;
   ready.build_ms = milliseconds_since(start);

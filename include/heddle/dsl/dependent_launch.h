@@ -1,6 +1,6 @@
 #pragma once
 
-// Programmatic dependent launch: a kernel's set-up overlaps the end of the kernel before it in the stream. On a
+// Programmatic dependent launch (PDL): a kernel's set-up overlaps the end of the kernel before it in the stream. On a
 // target without `Feature::dependent_launch` these record nothing, and kernels run one after the other.
 
 #include "heddle/runtime/error.h"

@@ -130,7 +130,7 @@ struct View {
   const View tiled(const Shape& tile, Rounding rounding = Rounding::exact, SourceLine at = {}) const;
   /// The same view without clipping, for accesses known to be inside.
   const View unchecked() const;
-  /// Of shared memory: the same elements in block `rank` of the cluster.
+  /// Of shared memory: the same elements in block `rank` of the cluster (distributed shared memory).
   const View in_block(const Operand& rank) const;
   /// Of a symmetric tensor: the same elements on the device with this i32 id. A launch checks an id that is a host
   /// value, which TMA needs; any other is asserted here, unless the view is `unchecked`.

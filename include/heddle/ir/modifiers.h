@@ -6,7 +6,8 @@
 
 namespace heddle {
 
-/// Where memory lives. Global addresses are i64; shared ones are i32, and `cluster` ones may be another block's.
+/// Where memory lives. Global addresses are i64; shared ones are i32, and `cluster` ones may be another block's
+/// (distributed shared memory).
 enum class Space : uint8_t { global, shared, cluster };
 
 /// The memory order of an access or a fence. `weak` is an ordinary access, which must not race.

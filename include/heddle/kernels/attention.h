@@ -54,10 +54,10 @@ struct AttentionOptions {
   bool deterministic = false;
 };
 
-/// Queues o = softmax(scale * q * k^T) * v. `q` and `o` are [batch, seq, heads, dim], and `k` and `v` are
-/// [batch, kv_seq, kv_heads, dim], where kv_heads divides heads (GQA). All are bf16, or all f16. dim is a multiple of 8
-/// up to 256, and where it is 192, `v` and `o` may have 128. It is innermost, and the other strides are multiples of 16
-/// bytes. `o` may be `q`, except in a ragged batch, and overlaps nothing else.
+/// Queues o = softmax(scale * q * k^T) * v, by FlashAttention. `q` and `o` are [batch, seq, heads, dim], and `k` and
+/// `v` are [batch, kv_seq, kv_heads, dim], where kv_heads divides heads (GQA). All are bf16, or all f16. dim is a
+/// multiple of 8 up to 256, and where it is 192, `v` and `o` may have 128. It is innermost, and the other strides are
+/// multiples of 16 bytes. `o` may be `q`, except in a ragged batch, and overlaps nothing else.
 void attention(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k, const Tensor& v,
                const Tensor& o, const AttentionOptions& options = {});
 

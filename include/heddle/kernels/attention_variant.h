@@ -40,9 +40,9 @@ struct AttentionInput {
 /// The callables record code for one score, and must record the same whenever they run.
 struct AttentionVariant {
   /// Gets the f32 score after the scale, the soft cap and the bias, and returns the one that the softmax takes.
-  std::function<Value(const Value& score, const ScorePosition& at)> score;
+  std::function<Value(const Value& score, const ScorePosition& position)> score;
   /// Whether the query sees the key. Tiles where none does are skipped, except in ragged batches and in decoding.
-  std::function<Value(const ScorePosition& at)> mask;
+  std::function<Value(const ScorePosition& position)> mask;
   std::vector<AttentionInput> inputs;
 };
 

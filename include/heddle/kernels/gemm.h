@@ -45,7 +45,7 @@ struct GemmConfig {
   int tile_m = 128, tile_n = 256;
   /// Blocks down a cluster share their b, and those across it their a.
   int cluster_m = 1, cluster_n = 1;
-  /// This many blocks share each tile's K, and add their sums in a fixed order.
+  /// Split-K in a cluster: this many blocks share each tile's K, and add their sums in a fixed order.
   int splits = 1;
   /// Two warpgroups take whole tiles in turn, so that one stores while the other multiplies.
   bool ping_pong = false;

@@ -13,7 +13,7 @@ namespace heddle {
 struct BundleOptions {
   CompileOptions compile;
   /// The most configs that one `Chooser` may keep, for each architecture, unless it needs more to serve every size.
-  int most_configs = 15;
+  int max_configs = 15;
 };
 
 /// A size that the keys leave out may take any value, unless kernels are picked by it one size at a time, as the GEMM's

@@ -13,14 +13,21 @@
 
 namespace heddle {
 
+class SizeExpr;
+
 namespace detail {
+
 struct Expression;
 struct TensorSource;
 class Tracer;
+
+/// What the operators and the functions on sizes are made of.
+SizeExpr size_op(Plan::Op op, const SizeExpr& a, const SizeExpr& b, const SizeExpr& c);
+
 }  // namespace detail
 
-/// A 64-bit integer that the host works out from a call's arguments. Conditions are 0 or 1. Division truncates, as in
-/// C++, and `&&` and `||` always evaluate both sides.
+/// A 64-bit integer that the host works out from a call's arguments. It has `+`, `-`, `*`, `/`, `%`, `!` and the
+/// comparisons, and conditions are 0 or 1. Division truncates, as in C++, and `&&` and `||` always evaluate both sides.
 class SizeExpr {
  public:
   template <std::integral T>
@@ -46,10 +53,8 @@ class SizeExpr {
   friend SizeExpr operator||(const SizeExpr& a, const SizeExpr& b) { return apply(Plan::Op::bit_or, a != 0, b != 0); }
   friend SizeExpr operator!(const SizeExpr& a) { return a == 0; }
 
-  /// What the operators and the functions below are made of.
-  static SizeExpr apply(Plan::Op op, const SizeExpr& a, const SizeExpr& b, const SizeExpr& c = 0);
-
  private:
+  static SizeExpr apply(Plan::Op op, const SizeExpr& a, const SizeExpr& b) { return detail::size_op(op, a, b, 0); }
   static SizeExpr number(int64_t value);
 
   std::shared_ptr<const detail::Expression> node_;
@@ -62,12 +67,12 @@ concept SizeOperands = (std::same_as<T, SizeExpr> || ...) && (std::convertible_t
 template <class A, class B>
   requires SizeOperands<A, B>
 SizeExpr min(const A& a, const B& b) {
-  return SizeExpr::apply(Plan::Op::min, a, b);
+  return detail::size_op(Plan::Op::min, a, b, 0);
 }
 template <class A, class B>
   requires SizeOperands<A, B>
 SizeExpr max(const A& a, const B& b) {
-  return SizeExpr::apply(Plan::Op::max, a, b);
+  return detail::size_op(Plan::Op::max, a, b, 0);
 }
 /// For an `a` of 0 or more, and a positive `b`.
 template <class A, class B>
@@ -78,7 +83,7 @@ SizeExpr ceil_div(const A& a, const B& b) {
 template <class Condition, class A, class B>
   requires SizeOperands<Condition, A, B>
 SizeExpr select(const Condition& condition, const A& if_true, const B& if_false) {
-  return SizeExpr::apply(Plan::Op::select, condition, if_true, if_false);
+  return detail::size_op(Plan::Op::select, condition, if_true, if_false);
 }
 
 /// An argument or a temporary of an operation, or a view of one. Strides count elements.

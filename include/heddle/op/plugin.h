@@ -29,11 +29,15 @@ struct Plugin {
 /// Compiles a C++ file with the compiler that CXX names, or else c++, and loads it. The cache keeps the result for as
 /// long as the file and all that it includes stay the same. A compiler's error is thrown whole.
 Plugin build_plugin(const std::string& path);
-/// Whether a path ends as that of a C++ file does, in any letter case.
-bool is_source_file(const std::string& path);
 /// `build_plugin` for a file's text. Quoted includes are looked for in the current folder.
 Plugin build_plugin_from_source(const std::string& source);
 /// Loads a shared library that was built against this release of Heddle. It is code: load only what you trust.
 Plugin load_plugin(const std::string& path);
 
+namespace detail {
+
+/// Whether a path ends as that of a C++ file does, in any letter case.
+bool is_source_file(const std::string& path);
+
+}  // namespace detail
 }  // namespace heddle

@@ -100,8 +100,6 @@ std::string to_string(Feature feature);
 Target parse_target(std::string_view arch);
 /// Every target, from the oldest to the newest.
 std::vector<Target> all_targets();
-/// For messages: "sm_100a or sm_103a (Feature::tcgen05)".
-std::string targets_with(Feature feature);
 
 }  // namespace heddle
 

@@ -20,6 +20,7 @@ struct Finding {
     unfenced_overwrite,
     /// Registers that a wgmma still holds, or that it takes without a fence.
     register_hazard,
+    /// A deadlock, or a loop that never ends.
     hang,
     /// An mbarrier gets more or fewer bytes than it expects.
     barrier_bytes,

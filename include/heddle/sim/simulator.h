@@ -20,7 +20,7 @@ struct SimulatorOptions {
   bool multicast = true;
   /// 0 runs threads in order and completes asynchronous work as late as it can. Any other picks a random schedule.
   uint64_t seed = 0;
-  /// Off, it looks for no race and no misuse, and stops only for what it cannot run past, such as a hang.
+  /// Off, it looks for no race and no misuse, and stops only for what it cannot run past, such as a deadlock.
   bool checks = true;
   /// It stops at this many. One fault often causes others, so the first is the one to trust.
   int max_findings = 1;

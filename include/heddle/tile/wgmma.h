@@ -17,8 +17,8 @@ struct WgmmaOptions {
 };
 
 /// Starts sum[M, N] += a[M, K] * b[K, N] as one group. Shared operands are swizzled buffers, or windows on them; those
-/// of 16 bits may have either dimension innermost, and the rest need K. Until a `wgmma_wait` retires the group, nothing
-/// may touch `sum` or overwrite the operands.
+/// of 16 bits may have either dimension innermost, and the rest must be K-major. Until a `wgmma_wait` retires the
+/// group, nothing may touch `sum` or overwrite the operands.
 void wgmma(Fragment& sum, const View& a, const View& b, const WgmmaOptions& options = {}, SourceLine at = {});
 /// The same with `a` in registers, in `Layout::operand`.
 void wgmma(Fragment& sum, const Fragment& a, const View& b, const WgmmaOptions& options = {}, SourceLine at = {});
