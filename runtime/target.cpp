@@ -11,26 +11,6 @@ using namespace detail;
 
 namespace {
 
-constexpr std::array kFeatureNames{"fp8",
-                                   "tma",
-                                   "clusters",
-                                   "dependent_launch",
-                                   "register_budgets",
-                                   "wgmma",
-                                   "tcgen05",
-                                   "tma_multicast",
-                                   "tma_gather",
-                                   "launch_control",
-                                   "multimem",
-                                   "stmatrix",
-                                   "elect",
-                                   "suspending_waits",
-                                   "vector_atomics",
-                                   "bf16_atomics",
-                                   "counted_arrivals",
-                                   "device_tensor_maps"};
-static_assert(kFeatureNames.size() == static_cast<size_t>(Feature::device_tensor_maps) + 1);
-
 template <class... Features>
 constexpr uint32_t bits(Features... features) {
   return ((1U << static_cast<int>(features)) | ...);
@@ -48,7 +28,7 @@ constexpr uint32_t kBlackwellSpecific =
 // By compute capability, and a plain target before its specific one. The counts of SMs are those of an A100, an A10, an
 // L40S, an H100, a B200, a B300, an RTX 5090 and a DGX Spark.
 // clang-format off
-constexpr std::array<TargetFacts, 9> kTable{{
+constexpr auto kTable = std::to_array<TargetFacts>({
     //                                     shared        on an SM:
     // arch         name   capability PTX  bytes   SMs  threads blocks cluster features
     {Arch::sm_80,   "sm_80",    80,   80,  166912, 108, 2048,   32,     1,     0},
@@ -60,7 +40,7 @@ constexpr std::array<TargetFacts, 9> kTable{{
     {Arch::sm_103a, "sm_103a", 103,   88,  232448, 148, 2048,   32,    16,     kBlackwellSpecific},
     {Arch::sm_120,  "sm_120",  120,   87,  101376, 170, 1536,   24,     8,     kBlackwell},
     {Arch::sm_121,  "sm_121",  121,   88,  101376,  48, 1536,   24,     8,     kBlackwell},
-}};
+});
 // clang-format on
 
 std::string all_names() {
@@ -113,9 +93,27 @@ int Target::max_cluster_size() const { return facts_of(arch).max_cluster_size; }
 std::string to_string(Arch arch) { return std::string(facts_of(arch).name); }
 
 std::string to_string(Feature feature) {
-  const auto index = static_cast<size_t>(feature);
-  if (index >= kFeatureNames.size()) fail("unknown feature number {}; the features are {}", index, join(kFeatureNames));
-  return kFeatureNames[index];
+  switch (feature) {
+    case fp8: return "fp8";
+    case tma: return "tma";
+    case clusters: return "clusters";
+    case dependent_launch: return "dependent_launch";
+    case register_budgets: return "register_budgets";
+    case wgmma: return "wgmma";
+    case tcgen05: return "tcgen05";
+    case tma_multicast: return "tma_multicast";
+    case tma_gather: return "tma_gather";
+    case launch_control: return "launch_control";
+    case multimem: return "multimem";
+    case stmatrix: return "stmatrix";
+    case elect: return "elect";
+    case suspending_waits: return "suspending_waits";
+    case vector_atomics: return "vector_atomics";
+    case bf16_atomics: return "bf16_atomics";
+    case counted_arrivals: return "counted_arrivals";
+    case device_tensor_maps: return "device_tensor_maps";
+  }
+  fail("unknown feature number {}", static_cast<int>(feature));
 }
 
 Target parse_target(std::string_view arch) {
