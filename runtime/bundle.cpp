@@ -15,7 +15,7 @@ void fields(auto& io, ArgumentRule& v) {
 }
 void fields(auto& io, SizeRange& v) { io(v.low, v.high); }
 void fields(auto& io, std::pair<std::string, std::string>& v) { io(v.first, v.second); }
-void fields(auto& io, Passed& v) { io(v.kind, v.index, v.real, v.type, v.offset_bytes, v.extents, v.strides); }
+void fields(auto& io, StoredOperand& v) { io(v.kind, v.index, v.real, v.type, v.offset_bytes, v.extents, v.strides); }
 void fields(auto& io, Launch& v) { io(v.kernel, v.arguments); }
 void fields(auto& io, Temporary& v) { io(v.name, v.type, v.extents, v.zeroed); }
 void fields(auto& io, Variant& v) { io(v.nodes, v.temporaries, v.launches); }

@@ -73,8 +73,8 @@ void validate_plan(const OperationPlan& plan) {
   }
 }
 
-void validate_argument(const Plan& signature, const Variant& variant, const Passed& passed, size_t nodes) {
-  using Kind = Passed::Kind;
+void validate_argument(const Plan& signature, const Variant& variant, const StoredOperand& passed, size_t nodes) {
+  using Kind = StoredOperand::Kind;
   check(passed.kind < Kind::count, "an unknown kind of argument");
   if (passed.kind == Kind::argument) check(within(passed.index, signature.parameters.size()), "an unknown argument");
   if (passed.kind == Kind::integer) check(within(passed.index, nodes), "an unknown expression");
@@ -96,12 +96,12 @@ void validate_variant(const Plan& signature, const BundleCode& code, const Varia
           "a bad temporary");
   }
   for (const Launch& launch : variant.launches) {
-    const auto views = std::ranges::count_if(launch.arguments, [](const Passed& passed) {
-      return passed.kind == Passed::Kind::argument_view || passed.kind == Passed::Kind::temporary_view;
+    const auto views = std::ranges::count_if(launch.arguments, [](const StoredOperand& passed) {
+      return passed.kind == StoredOperand::Kind::argument_view || passed.kind == StoredOperand::Kind::temporary_view;
     });
     check(within(launch.kernel, code.kernels.size()) && launch.arguments.size() <= kMaxArguments && views <= kMaxViews,
           "a bad launch");
-    for (const Passed& passed : launch.arguments) validate_argument(signature, variant, passed, nodes);
+    for (const StoredOperand& passed : launch.arguments) validate_argument(signature, variant, passed, nodes);
   }
 }
 

@@ -10,9 +10,9 @@ namespace heddle::detail {
 
 OperationCall::LaunchArguments::LaunchArguments(const OperationCall& call, const Launch& launch,
                                                 std::span<char* const> temporaries, int location) {
-  using Kind = Passed::Kind;
+  using Kind = StoredOperand::Kind;
   Tensor* next_view = views_.items.data();
-  for (const Passed& passed : launch.arguments) {
+  for (const StoredOperand& passed : launch.arguments) {
     Argument& argument = arguments_.items[count_++];
     if (passed.kind == Kind::argument) {
       argument = call.arguments_.items[passed.index];

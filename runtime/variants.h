@@ -16,7 +16,7 @@ inline constexpr int kMaxArguments = Plan::kMaxKernelParameters, kMaxViews = 32;
 inline constexpr int64_t kTemporaryAlignment = 256;
 
 /// One argument of a launch.
-struct Passed {
+struct StoredOperand {
   /// Bundles store these numbers: add new ones at the end.
   enum class Kind : uint8_t {
     argument,        // the operation's argument `index`, as it is
@@ -38,7 +38,7 @@ struct Passed {
 struct Launch {
   /// A position in the list of kernels that goes with the variant.
   int32_t kernel = 0;
-  std::vector<Passed> arguments;
+  std::vector<StoredOperand> arguments;
 };
 
 /// Dense memory that lasts for one call.

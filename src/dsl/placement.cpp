@@ -78,8 +78,8 @@ int64_t shared_bytes_left(SourceLine at) {
   return std::max<int64_t>(0, program.target.shared_bytes - round_up(program.plan.shared_bytes, kBaseAlignment));
 }
 
-Underlay dsl::find_underlay(const View& window, const std::string& name, int64_t bytes, int64_t alignment,
-                            SourceLine at) {
+OverlayBase dsl::find_overlay_base(const View& window, const std::string& name, int64_t bytes, int64_t alignment,
+                                   SourceLine at) {
   check_origin(window, at);
   const Recorder& recorder = Recorder::current(at);
   const std::vector<ir::Buffer>& buffers = recorder.program.buffers;

@@ -20,13 +20,14 @@ Value shared_base(SourceLine at);
 bool allow_padding(View& view, const ir::Buffer& buffer, int64_t alignment, SourceLine at);
 
 /// The memory of a window that an overlay may take.
-struct Underlay {
+struct OverlayBase {
   Value address;
   /// From the start of shared memory, unless the kernel computes it.
   std::optional<int32_t> offset;
 };
 
 /// Checks that a new buffer can lie over `window`.
-Underlay find_underlay(const View& window, const std::string& name, int64_t bytes, int64_t alignment, SourceLine at);
+OverlayBase find_overlay_base(const View& window, const std::string& name, int64_t bytes, int64_t alignment,
+                              SourceLine at);
 
 }  // namespace heddle::dsl

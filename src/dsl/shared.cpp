@@ -41,8 +41,9 @@ View shared(const std::string& name, DType type, const Shape& shape, const Share
   // TMA needs 128 bytes, and a swizzle eight of its rows.
   const bool may_be_barriers = type == u64 && shape.size() < 2 && bytes < kTmaAlignment;
   const int64_t alignment = std::max(8 * swizzle, may_be_barriers ? 16 : kTmaAlignment);
-  std::optional<Underlay> under;
-  if (options.over) under.emplace(find_underlay(*options.over, name, bytes, std::max(8 * swizzle, type.bytes()), at));
+  std::optional<OverlayBase> under;
+  if (options.over)
+    under.emplace(find_overlay_base(*options.over, name, bytes, std::max(8 * swizzle, type.bytes()), at));
 
   View view{.name = name,
             .space = Space::shared,

@@ -15,9 +15,9 @@ constexpr double kGraphSeconds = 2e-3, kMostRounds = 64;
 constexpr double kHeatSeconds = 4e-3, kClose = 1.15;
 constexpr size_t kMostFinalists = 8;
 
-class Entrant {
+class TimedGraph {
  public:
-  Entrant(const Device& device, const Stream& stream, const Contender& contender, size_t sets)
+  TimedGraph(const Device& device, const Stream& stream, const Contender& contender, size_t sets)
       : device_(device), stream_(stream), runs_(sets) {
     const auto capture = [&] {
       return device.capture(stream, [&] {
@@ -65,13 +65,13 @@ std::vector<double> race(const Device& device, const std::vector<Contender>& con
                          double turn_seconds) {
   device.synchronize();
   const Stream stream = device.create_stream();
-  std::vector<Entrant> entrants;
-  entrants.reserve(contenders.size());
-  for (const Contender& contender : contenders) entrants.emplace_back(device, stream, contender, sets);
-  std::vector<double> seconds(entrants.size());
-  for (size_t turn = 0; turn < 2 * entrants.size(); ++turn) {
-    const size_t index = std::min(turn, 2 * entrants.size() - 1 - turn);
-    seconds[index] += entrants[index].take_turn(turn_seconds) / 2;
+  std::vector<TimedGraph> graphs;
+  graphs.reserve(contenders.size());
+  for (const Contender& contender : contenders) graphs.emplace_back(device, stream, contender, sets);
+  std::vector<double> seconds(graphs.size());
+  for (size_t turn = 0; turn < 2 * graphs.size(); ++turn) {
+    const size_t index = std::min(turn, 2 * graphs.size() - 1 - turn);
+    seconds[index] += graphs[index].take_turn(turn_seconds) / 2;
   }
   return seconds;
 }

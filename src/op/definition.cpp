@@ -52,8 +52,8 @@ void check_launches(const Source& source, const OperationPlan& plan, const Varia
            launch.arguments.size(), wanted.size(), to_string(kernel.plan()));
     }
     for (size_t index = 0; index < wanted.size(); ++index) {
-      const Passed& passed = launch.arguments[index];
-      if (passed.kind != Passed::Kind::argument && passed.kind != Passed::Kind::argument_view) continue;
+      const StoredOperand& passed = launch.arguments[index];
+      if (passed.kind != StoredOperand::Kind::argument && passed.kind != StoredOperand::Kind::argument_view) continue;
       const Plan::Parameter& given = plan.signature.parameters[passed.index];
       if (!given.is_tensor || given.access != Access::in || wanted[index].access == Access::in) continue;
       fail(source.at, "{} passes its input '{}' to '{}' as '{}', which that writes; declare it with in_out", plan.name,

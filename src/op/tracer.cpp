@@ -150,16 +150,16 @@ TensorExpr Tracer::temporary(DType type, const std::vector<SizeExpr>& extents, c
   return made;
 }
 
-Passed Tracer::pass(const TensorExpr& tensor, SourceLine at) {
+StoredOperand Tracer::pass(const TensorExpr& tensor, SourceLine at) {
   const TensorSource& source = *tensor.source_;
   if (source.run != run_)
     fail(at, "'{}' belongs to another run of a definition; keep no tensor between runs", source.name);
   if (source.parameter != Plan::kNone && tensor.is_whole_) return {.index = source.parameter};
   require(tensor.is_inside_, format("a slice of '{}' does not lie inside it, on whole bytes", source.name), 0, at);
-  Passed passed{.kind = Passed::Kind::argument_view,
-                .index = source.parameter,
-                .type = tensor.type_,
-                .offset_bytes = evaluated(tensor.offset_bytes_, at)};
+  StoredOperand passed{.kind = StoredOperand::Kind::argument_view,
+                       .index = source.parameter,
+                       .type = tensor.type_,
+                       .offset_bytes = evaluated(tensor.offset_bytes_, at)};
   for (const SizeExpr& extent : tensor.extents_) passed.extents.push_back(evaluated(extent, at));
   for (const SizeExpr& stride : tensor.strides_) passed.strides.push_back(evaluated(stride, at));
   if (source.parameter != Plan::kNone) return passed;
@@ -172,7 +172,7 @@ Passed Tracer::pass(const TensorExpr& tensor, SourceLine at) {
     for (const SizeExpr& extent : source.extents) temporary.extents.push_back(evaluated(extent, at));
     temporaries.push_back(std::move(temporary));
   }
-  passed.kind = Passed::Kind::temporary_view;
+  passed.kind = StoredOperand::Kind::temporary_view;
   passed.index = entry->second;
   return passed;
 }
@@ -183,18 +183,18 @@ void Tracer::launch(const KernelRecipe& kernel, const std::vector<LaunchOperand>
   Launch launch{.kernel = static_cast<int32_t>(path_->kernels.size())};
   int views = 0;
   for (const LaunchOperand& operand : operands) {
-    Passed& passed = launch.arguments.emplace_back();
+    StoredOperand& passed = launch.arguments.emplace_back();
     if (const auto* tensor = std::get_if<TensorExpr>(&operand.value_)) {
       passed = pass(*tensor, at);
-      views += passed.kind != Passed::Kind::argument;
+      views += passed.kind != StoredOperand::Kind::argument;
     } else if (const auto* scalar = std::get_if<ScalarExpr>(&operand.value_)) {
       if (!within(scalar->parameter_, parameter_count_))
         fail(at, "this scalar belongs to another operation's definition");
       passed.index = scalar->parameter_;
     } else if (const auto* integer = std::get_if<SizeExpr>(&operand.value_)) {
-      passed = {.kind = Passed::Kind::integer, .index = evaluated(*integer, at)};
+      passed = {.kind = StoredOperand::Kind::integer, .index = evaluated(*integer, at)};
     } else {
-      passed = {.kind = Passed::Kind::real, .real = std::get<double>(operand.value_)};
+      passed = {.kind = StoredOperand::Kind::real, .real = std::get<double>(operand.value_)};
     }
   }
   if (operands.size() > kMaxArguments || views > kMaxViews)

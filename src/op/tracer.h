@@ -123,7 +123,7 @@ class Tracer {
   Guard& add_guard(Guard::Kind kind, const std::vector<SizeExpr>& tested, SourceLine at);
   void stop_if_asked() const;
   Plan::Ref evaluated(const SizeExpr& expression, SourceLine at);
-  Passed pass(const TensorExpr& tensor, SourceLine at);
+  StoredOperand pass(const TensorExpr& tensor, SourceLine at);
 
   Source& source_;
   const Target& target_;

@@ -20,13 +20,13 @@ std::string with_slot_call(const Run& run, int barriers, const char* on_full, co
   return format("{} (a slot's {})", name, name.ends_with(".full") ? on_full : on_empty);
 }
 
-bool in_one_cluster(const Run& run, const Deed& a, const Deed& b) {
+bool in_one_cluster(const Run& run, const ThreadEvent& a, const ThreadEvent& b) {
   const uint32_t size = run.program().plan.cluster_size();
   return (a.block - run.first_block) / size == (b.block - run.first_block) / size;
 }
 
 /// The pair that was found may be closer than others that share the memory, so the widest sync comes first.
-std::string sync_in_block(const Run& run, const Deed& first, const Deed& second) {
+std::string sync_in_block(const Run& run, const ThreadEvent& first, const ThreadEvent& second) {
   const Outline code(run);
   const Outline::Span role = code.role_around(first.op);
   const bool in_roles = role != code.whole() && code.role_around(second.op) != code.whole();
@@ -38,7 +38,7 @@ std::string sync_in_block(const Run& run, const Deed& first, const Deed& second)
 }
 
 /// Whether one lane's arrive follows the access, with nothing to bring it the other lanes' accesses.
-bool lacks_warp_sync(const Engine& engine, const Deed& first, int barriers, Id arrive) {
+bool lacks_warp_sync(const Engine& engine, const ThreadEvent& first, int barriers, Id arrive) {
   const Run& run = engine.run_of(first.block);
   const Outline code(run);
   const Thread* thread = engine.thread_of(first);
@@ -80,18 +80,18 @@ std::optional<std::string> missing_part(const Engine& engine, const Handover& ha
 }
 
 /// Advice for a thread whose last wait on one of some mbarriers passed on a phase that it had seen already.
-std::optional<std::string> find_stale_wait(const Block& block, const Deed& deed, int barriers) {
+std::optional<std::string> find_stale_wait(const Block& block, const ThreadEvent& event, int barriers) {
   for (const auto& [offset, barrier] : block.mbarriers) {
-    if (deed.block != block.id || buffer_at(*block.run, offset) != barriers || barrier.last_waits.empty()) continue;
-    if (const MBarrier::LastWait& last = barrier.last_waits[deed.thread]; last.repeated)
+    if (event.block != block.id || buffer_at(*block.run, offset) != barriers || barrier.last_waits.empty()) continue;
+    if (const MBarrier::LastWait& last = barrier.last_waits[event.thread]; last.repeated)
       return stale_wait_fix(barrier, last);
   }
   return std::nullopt;
 }
 
-/// The mbarriers that may be meant to order two deeds: the first's role arrives on them, and either nothing waits on
+/// The mbarriers that may be meant to order two events: the first's role arrives on them, and either nothing waits on
 /// them or the second does, from another role or block.
-std::vector<int> channels_between(const Run& run, const Deed& first, const Deed& second) {
+std::vector<int> channels_between(const Run& run, const ThreadEvent& first, const ThreadEvent& second) {
   const Outline code(run);
   const Outline::Span role = code.role_around(second.op);
   const bool is_apart = first.block != second.block || (role != code.role_around(first.op) && role != code.whole());
@@ -118,8 +118,8 @@ std::string arrive_on(const Run& run, int barriers) {
 }
 
 std::string handover_fix(const Engine& engine, const Handover& handover) {
-  const Deed& first = handover.first;
-  const Deed& second = handover.second;
+  const ThreadEvent& first = handover.first;
+  const ThreadEvent& second = handover.second;
   const Run& run = engine.run_of(first.block);
   const Outline code(run);
   if (!in_one_cluster(run, first, second) || (first.block != second.block && !handover.is_shared)) {
@@ -164,7 +164,7 @@ std::string handover_fix(const Engine& engine, const Handover& handover) {
              : "put a barrier between them: an mbarrier of the second's block, with_scope(Scope::cluster)";
 }
 
-std::string surplus_fix(const MBarrier& barrier, const Deed& last, const Deed& next) {
+std::string surplus_fix(const MBarrier& barrier, const ThreadEvent& last, const ThreadEvent& next) {
   const Run& run = *barrier.block->run;
   const Outline code(run);
   const std::string name = name_of(barrier);
@@ -219,7 +219,8 @@ std::string unseen_phase_fix(const MBarrier& barrier) {
       name_of(barrier));
 }
 
-std::string lapping_fix(const Engine& engine, const MBarrier& barrier, const Deed& wait, const Deed& ender) {
+std::string lapping_fix(const Engine& engine, const MBarrier& barrier, const ThreadEvent& wait,
+                        const ThreadEvent& ender) {
   const Run& run = *barrier.block->run;
   const Outline code(run);
   const int own = buffer_at(run, barrier.offset);

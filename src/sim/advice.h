@@ -10,7 +10,7 @@ namespace heddle::sim {
 
 /// How to put `first` before `second`, in one launch: the sync that reaches from the one's thread to the other's.
 struct Handover {
-  Deed first, second;
+  ThreadEvent first, second;
   /// The mbarriers that are meant to do it, if that is known.
   int barriers = -1;
   /// Whether the memory at stake is shared, and so out of other clusters' reach.
@@ -24,7 +24,7 @@ std::string arrive_on(const Run& run, int barriers);
 
 /// Two accesses that nothing orders, in the order in which they ran.
 struct Race {
-  Touch earlier, later;
+  MemoryAccess earlier, later;
   /// The thread that makes the later one.
   const Thread& witness;
   /// The block whose shared memory it is, or null; and whether anything has written these bytes.
@@ -34,13 +34,14 @@ struct Race {
 std::string race_fix(const Engine& engine, const Race& race);
 
 /// `next` arrives, or starts a copy, when the phase that it could count in has all its arrivals, the last by `last`.
-std::string surplus_fix(const MBarrier& barrier, const Deed& last, const Deed& next);
+std::string surplus_fix(const MBarrier& barrier, const ThreadEvent& last, const ThreadEvent& next);
 /// A wait is `repeated`.
 std::string stale_wait_fix(const MBarrier& barrier, const MBarrier::LastWait& wait);
 /// A phase has ended with no wait for the one before.
 std::string unseen_phase_fix(const MBarrier& barrier);
 /// Nothing keeps `ender` from ending a phase before `wait` has seen the one before.
-std::string lapping_fix(const Engine& engine, const MBarrier& barrier, const Deed& wait, const Deed& ender);
+std::string lapping_fix(const Engine& engine, const MBarrier& barrier, const ThreadEvent& wait,
+                        const ThreadEvent& ender);
 
 /// The buffers that a phase expects bytes for and gets none of, in words; empty if that cannot be told.
 std::string unloaded_buffers(const MBarrier& barrier);

@@ -13,23 +13,23 @@ using Kind = Finding::Kind;
 
 namespace {
 
-Finding::Party executes(const Engine& engine, const Deed& deed) {
-  const ir::Program& program = engine.run_of(deed.block).program();
-  return engine.party(deed, "executes " + program.instruction(program.ops[deed.op]).mnemonic());
+Finding::Party executes(const Engine& engine, const ThreadEvent& event) {
+  const ir::Program& program = engine.run_of(event.block).program();
+  return engine.party(event, "executes " + program.instruction(program.ops[event.op]).mnemonic());
 }
 
 /// A use of the barrier that `thread` cannot be sure is over.
 std::optional<Finding::Party> open_use(const Engine& engine, const Thread& thread, const MBarrier& barrier) {
-  if (!barrier.waiters.empty()) return engine.party(barrier.waiters[0]->deed(), "waits on it");
-  if (!barrier.copies.empty()) return engine.party(barrier.copies[0].deed, "has a copy on its way to it");
+  if (!barrier.waiters.empty()) return engine.party(barrier.waiters[0]->event(), "waits on it");
+  if (!barrier.copies.empty()) return engine.party(barrier.copies[0].event, "has a copy on its way to it");
   if (barrier.promised > 0) return engine.party(barrier.promisers.back(), "has an arrival on its way to it");
-  for (const MBarrier::Passage& passage : barrier.passed) {
-    const Stamp step{passage.wait.block, passage.next_step, static_cast<uint16_t>(passage.wait.thread / 32),
+  for (const MBarrier::PassedWait& passed : barrier.passed) {
+    const Stamp step{passed.wait.block, passed.next_step, static_cast<uint16_t>(passed.wait.thread / 32),
                      Track::warp_step};
-    if (!thread.knows(passage.wait.stamp) && !thread.knows(step) && !passage.is_over(thread.clock))
-      return engine.party(passage.wait, "waits on it");
+    if (!thread.knows(passed.wait.stamp) && !thread.knows(step) && !passed.is_over(thread.clock))
+      return engine.party(passed.wait, "waits on it");
   }
-  for (const Deed& arrive : barrier.arrivers) {
+  for (const ThreadEvent& arrive : barrier.arrivers) {
     if (!thread.knows(arrive.stamp) && !thread.clock.passed(arrive.stamp)) return engine.party(arrive, "arrives on it");
   }
   if (!knows_phases(thread, barrier, barrier.phases))
@@ -37,14 +37,14 @@ std::optional<Finding::Party> open_use(const Engine& engine, const Thread& threa
   return std::nullopt;
 }
 
-const std::string& family_of(const Engine& engine, const Deed& deed) {
-  const ir::Program& program = engine.run_of(deed.block).program();
-  return program.instruction(program.ops[deed.op]).family;
+const std::string& family_of(const Engine& engine, const ThreadEvent& event) {
+  const ir::Program& program = engine.run_of(event.block).program();
+  return program.instruction(program.ops[event.op]).family;
 }
 
-/// How a deed ends a barrier's life, and the start of the advice if that comes too soon.
-std::pair<const char*, const char*> ending_of(const Engine& engine, const Deed& deed) {
-  const std::string& family = family_of(engine, deed);
+/// How an event ends a barrier's life, and the start of the advice if that comes too soon.
+std::pair<const char*, const char*> ending_of(const Engine& engine, const ThreadEvent& event) {
+  const std::string& family = family_of(engine, event);
   if (family == "mbarrier.init")
     return {"initialised again", "initialise it once, and flip the parity for each use; or "};
   if (family == "mbarrier.invalidate") return {"invalidated", ""};
@@ -58,14 +58,14 @@ void overwrite_barriers(Engine& engine, const Thread& writer, Block& block, uint
     const auto found = block.mbarriers.find(cell + half);
     if ((mask >> half & 0xff) == 0 || found == block.mbarriers.end() || found->second.overwritten) continue;
     MBarrier& barrier = found->second;
-    barrier.overwritten = writer.deed();
+    barrier.overwritten = writer.event();
     const std::optional<Finding::Party> user = open_use(engine, writer, barrier);
     if (!user) continue;
-    const auto [deed, fix] = ending_of(engine, writer.deed());
+    const auto [ending, fix] = ending_of(engine, writer.event());
     engine.abort({.kind = Kind::barrier_misuse,
                   .object = name_of(barrier),
-                  .message = format("{} is {} while it may be in use", name_of(barrier), deed),
-                  .parties = {*user, executes(engine, writer.deed())},
+                  .message = format("{} is {} while it may be in use", name_of(barrier), ending),
+                  .parties = {*user, executes(engine, writer.event())},
                   .fix = format("{}first wait for its last phase, and sync with all that use it", fix)});
   }
 }
@@ -87,11 +87,11 @@ void refuse_unready(Engine& engine, const Thread& thread, const Block& owner, co
                       ? "after the initialisation, call sync_block"
                       : "after the initialisation, call fence_barrier_init, and then cluster_arrive and cluster_wait";
   }
-  finding.parties.push_back(executes(engine, thread.deed()));
+  finding.parties.push_back(executes(engine, thread.event()));
   engine.abort(std::move(finding));
 }
 
-void report_lapping(Engine& engine, const MBarrier& barrier, const Deed& wait, const Deed& ender) {
+void report_lapping(Engine& engine, const MBarrier& barrier, const ThreadEvent& wait, const ThreadEvent& ender) {
   const std::string name = name_of(barrier);
   Finding finding{
       .kind = Kind::barrier_phase,
@@ -110,16 +110,16 @@ void report_lapping(Engine& engine, const MBarrier& barrier, const Deed& wait, c
 }
 
 void report_lapped(Engine& engine, const Thread& waiter, const MBarrier& barrier, uint32_t met) {
-  const Deed& ender = barrier.earlier_arrivers.back();
+  const ThreadEvent& ender = barrier.earlier_arrivers.back();
   Finding finding{.kind = Kind::barrier_phase,
                   .object = name_of(barrier),
                   .message = format(
                       "a waiter on {} is lapped, or waits with the wrong parity: it meets phase {} without having seen "
                       "the end of phase {}",
                       name_of(barrier), met, met - 1),
-                  .parties = {engine.party(waiter.deed(), format("waits with parity {}", waiter.in[1])),
+                  .parties = {engine.party(waiter.event(), format("waits with parity {}", waiter.in[1])),
                               engine.party(ender, "has moved the barrier on")}};
-  if (!engine.has_reported(finding)) finding.fix = lapping_fix(engine, barrier, waiter.deed(), ender);
+  if (!engine.has_reported(finding)) finding.fix = lapping_fix(engine, barrier, waiter.event(), ender);
   engine.report(std::move(finding));
 }
 
@@ -132,9 +132,9 @@ void report_unseen_phase(Engine& engine, const MBarrier& barrier) {
                  .fix = unseen_phase_fix(barrier)});
 }
 
-void report_surplus(Engine& engine, const MBarrier& barrier, const Deed& next, bool phase_has_ended) {
+void report_surplus(Engine& engine, const MBarrier& barrier, const ThreadEvent& next, bool phase_has_ended) {
   const std::string name = name_of(barrier);
-  const Deed& last =
+  const ThreadEvent& last =
       (phase_has_ended ? barrier.earlier_arrivers : (barrier.promised > 0 ? barrier.promisers : barrier.arrivers))
           .back();
   Finding finding{
@@ -170,8 +170,8 @@ Finding explain_bytes(const Engine& engine, const MBarrier& barrier) {
   if (barrier.expecter) finding.parties.push_back(engine.party(*barrier.expecter, "posts the bytes to expect"));
   std::set<uint32_t> ops;
   for (const MBarrier::Copy& copy : barrier.copies) {
-    if (ops.insert(copy.deed.op).second && ops.size() <= 4)
-      finding.parties.push_back(engine.party(copy.deed, "issues a copy"));
+    if (ops.insert(copy.event.op).second && ops.size() <= 4)
+      finding.parties.push_back(engine.party(copy.event, "issues a copy"));
   }
   return finding;
 }

@@ -86,13 +86,13 @@ struct Engine::Fibers {
       if (thread->site->op->opcode == ir::Opcode::for_) {
         engine.abort({.kind = Finding::Kind::hang,
                       .message = "a loop's step is 0",
-                      .parties = {engine.party(thread->deed(), "never leaves this loop")},
+                      .parties = {engine.party(thread->event(), "never leaves this loop")},
                       .fix = "give for_ a positive step"});
       }
       if (!engine.checks) return;
       engine.report({.kind = Finding::Kind::division_by_zero,
                      .message = "an integer is divided by zero",
-                     .parties = {engine.party(thread->deed(), "divides by zero")},
+                     .parties = {engine.party(thread->event(), "divides by zero")},
                      .fix = "test the divisor with if_; select computes both sides"});
     });
   }

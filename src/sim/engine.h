@@ -101,13 +101,13 @@ class Engine {
 
   const Run& run_of(uint32_t block) const;
   /// Null if its block has ended.
-  const Thread* thread_of(const Deed& deed) const;
+  const Thread* thread_of(const ThreadEvent& event) const;
   /// All that is still to run comes after all that the blocks below this one did.
   uint32_t first_unsettled_block() const { return first_unsettled_block_; }
   /// All launches, if they are on several streams; otherwise none, since their order then says all.
   std::span<const Run> concurrent_runs() const { return {runs_.data(), several_streams_ ? runs_.size() : 0}; }
-  /// `deed` as one side of a finding.
-  Finding::Party party(const Deed& deed, std::string action) const;
+  /// `event` as one side of a finding.
+  Finding::Party party(const ThreadEvent& event, std::string action) const;
   /// The history of the 16 bytes of global memory around `address`.
   Cell& global_cell(uint64_t address);
 

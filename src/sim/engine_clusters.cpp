@@ -105,10 +105,10 @@ const Run& Engine::run_of(uint32_t block) const {
   return *(std::ranges::upper_bound(runs_, block, {}, &Run::first_block) - 1);
 }
 
-const Thread* Engine::thread_of(const Deed& deed) const {
+const Thread* Engine::thread_of(const ThreadEvent& event) const {
   for (const Cluster& cluster : clusters_) {
-    const uint32_t rank = deed.block - cluster.blocks[0].id;
-    if (rank < cluster.blocks.size()) return &cluster.blocks[rank].threads[deed.thread];
+    const uint32_t rank = event.block - cluster.blocks[0].id;
+    if (rank < cluster.blocks.size()) return &cluster.blocks[rank].threads[event.thread];
   }
   return nullptr;
 }

@@ -15,7 +15,7 @@ using detail::format;
 
 namespace {
 
-void report_early_exit(Engine& engine, const Block& block, const Deed& visitor) {
+void report_early_exit(Engine& engine, const Block& block, const ThreadEvent& visitor) {
   const std::string opcode = block.run->program().instruction(block.run->program().ops[visitor.op]).mnemonic();
   Finding finding{.kind = Finding::Kind::early_exit,
                   .parties = {engine.party(visitor, format("issues {}", opcode)),
@@ -60,18 +60,18 @@ void report_early_exit(Engine& engine, const Block& block, const Deed& visitor) 
 
 }  // namespace
 
-void visit(Engine& engine, Block& target, const Deed& deed) {
+void visit(Engine& engine, Block& target, const ThreadEvent& event) {
   if (!engine.checks) return;
-  if (target.live_threads == 0) return report_early_exit(engine, target, deed);
+  if (target.live_threads == 0) return report_early_exit(engine, target, event);
   const auto same = std::find_if(target.visitors.rbegin(), target.visitors.rend(),
-                                 [&](const Deed& other) { return other.stamp.same_place(deed.stamp); });
-  (same == target.visitors.rend() ? target.visitors.emplace_back() : *same) = deed;
+                                 [&](const ThreadEvent& other) { return other.stamp.same_place(event.stamp); });
+  (same == target.visitors.rend() ? target.visitors.emplace_back() : *same) = event;
 }
 
 void retire_thread(Engine& engine, Thread& thread) {
   Block& block = *thread.block;
   thread.site = nullptr;
-  block.last_exit = thread.deed();
+  block.last_exit = thread.event();
   // Only others' accesses and asynchronous ones need what the threads knew at their end.
   if (!block.visitors.empty()) thread.release(block.exited);
   if (thread.listened && !engine.concurrent_runs().empty()) block.run->learnt.join(thread.clock);
@@ -82,14 +82,14 @@ void retire_thread(Engine& engine, Thread& thread) {
       {.kind = Finding::Kind::early_exit,
        .message = "a thread exits while a wgmma is in flight",
        .parties = {engine.party({.op = last.op, .block = block.id, .thread = thread.index}, "issues the wgmma"),
-                   engine.party(thread.deed(), "exits without waiting for it")},
+                   engine.party(thread.event(), "exits without waiting for it")},
        .fix = last.group > warpgroup.committed ? "call wgmma_commit, and then wgmma_wait(0), before the end"
                                                : "call wgmma_wait(0) before the end"});
 }
 
 void retire_block(Engine& engine, Block& block) {
   if (const std::optional<Finding> unmet = find_unmet_obligation(engine, block)) engine.report(*unmet);
-  for (const Deed& visitor : block.visitors) {
+  for (const ThreadEvent& visitor : block.visitors) {
     if (!block.exited.clock.passed(visitor.stamp)) report_early_exit(engine, block, visitor);
   }
   for (const auto& [offset, barrier] : block.mbarriers) {

@@ -44,18 +44,18 @@ std::string identity(const Finding& finding) {
 
 }  // namespace
 
-Finding::Party Engine::party(const Deed& deed, std::string action) const {
-  const Run& run = run_of(deed.block);
+Finding::Party Engine::party(const ThreadEvent& event, std::string action) const {
+  const Run& run = run_of(event.block);
   const ir::Program& program = run.program();
-  const SourceLine line = deed.op == kKernelEnd ? program.line : program.ops[deed.op].line;
+  const SourceLine line = event.op == kKernelEnd ? program.line : program.ops[event.op].line;
   Finding::Party result{.action = std::move(action),
                         .file = line.file,
                         .line = line.line,
                         .device = run.device,
-                        .block = run.position(deed.block),
-                        .thread = deed.thread};
+                        .block = run.position(event.block),
+                        .thread = event.thread};
   for (const ir::Role& role : program.roles) {
-    if (deed.thread / 32 >= role.first_warp) result.role = role.name;
+    if (event.thread / 32 >= role.first_warp) result.role = role.name;
   }
   last_named_ = &program.name;
   return result;

@@ -10,13 +10,13 @@ namespace heddle::sim {
 MBarrier& find_barrier(Engine& engine, const Thread& thread, Space space, uint64_t address, int buffer = -1);
 
 /// Notes that `issuer` starts asynchronous work that will arrive in the present phase of `barrier`, and returns its
-/// deed; and counts that arrival.
-Deed promise_arrival(Engine& engine, Thread& issuer, MBarrier& barrier);
-void keep_promise(Engine& engine, MBarrier& barrier, const Deed& deed);
+/// event; and counts that arrival.
+ThreadEvent promise_arrival(Engine& engine, Thread& issuer, MBarrier& barrier);
+void keep_promise(Engine& engine, MBarrier& barrier, const ThreadEvent& event);
 
-/// Starts a copy of `bytes` that ends in the present phase of `barrier`, and returns its deed. `move` does the
+/// Starts a copy of `bytes` that ends in the present phase of `barrier`, and returns its event. `move` does the
 /// copying, at the last moment.
-Deed start_copy(Engine& engine, Thread& issuer, MBarrier& barrier, int64_t bytes, std::function<void()> move);
+ThreadEvent start_copy(Engine& engine, Thread& issuer, MBarrier& barrier, int64_t bytes, std::function<void()> move);
 
 /// Whether `thread` can be sure that the first `phases` phases are over.
 bool knows_phases(const Thread& thread, const MBarrier& barrier, uint32_t phases);
@@ -27,12 +27,12 @@ void overwrite_barriers(Engine& engine, const Thread& writer, Block& block, uint
 [[noreturn]] void refuse_unready(Engine& engine, const Thread& thread, const Block& owner, const std::string& name,
                                  const MBarrier* barrier);
 /// A phase can end before a wait has seen the one before; or it has, and the wait meets phase `met`.
-void report_lapping(Engine& engine, const MBarrier& barrier, const Deed& wait, const Deed& ender);
+void report_lapping(Engine& engine, const MBarrier& barrier, const ThreadEvent& wait, const ThreadEvent& ender);
 void report_lapped(Engine& engine, const Thread& waiter, const MBarrier& barrier, uint32_t met);
 /// The barrier has an `outran`.
 void report_unseen_phase(Engine& engine, const MBarrier& barrier);
 /// `next` may count in a phase that has all its arrivals. If that phase is still open, the simulation ends.
-void report_surplus(Engine& engine, const MBarrier& barrier, const Deed& next, bool phase_has_ended);
+void report_surplus(Engine& engine, const MBarrier& barrier, const ThreadEvent& next, bool phase_has_ended);
 /// The phase's bytes expected and delivered differ.
 Finding explain_bytes(const Engine& engine, const MBarrier& barrier);
 

@@ -97,8 +97,8 @@ std::string name_at(const Run& run, bool is_shared, uint64_t address, int prefer
   const bool is_shared = request.space != Space::global;
   const int number = request.buffer >= 0 ? request.buffer : find_buffer(run, is_shared, address, 1, -1);
   Finding finding{.kind = kind,
-                  .parties = {engine.party(thread.deed(), format("accesses {} bytes with {}", request.bytes,
-                                                                 thread.site->entry->mnemonic()))}};
+                  .parties = {engine.party(thread.event(), format("accesses {} bytes with {}", request.bytes,
+                                                                  thread.site->entry->mnemonic()))}};
   finding.object =
       number >= 0 ? element_name(run, number, is_shared ? static_cast<int32_t>(address) : static_cast<int64_t>(address))
                   : format("{} address {:#x}", is_shared ? "shared" : "global", request.address);

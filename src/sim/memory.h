@@ -40,14 +40,14 @@ void locate_pieces(Engine& engine, const Thread& thread, std::span<const uint32_
 
 /// Checks an access against the history of its bytes, and adds it. It is ordered after what some lane knows in each
 /// warp of `threads`. `stored` is the value of an ordinary store, which must not be in memory yet.
-void touch(Engine& engine, std::span<const Thread> threads, Touch touch, Place place, size_t bytes,
+void touch(Engine& engine, std::span<const Thread> threads, MemoryAccess touch, Place place, size_t bytes,
            const uint8_t* stored = nullptr);
 /// The same for the 16 bytes at each of `offsets` in a block's shared memory.
-void touch_pieces(Engine& engine, std::span<const Thread> threads, Touch touch, Block& block,
+void touch_pieces(Engine& engine, std::span<const Thread> threads, MemoryAccess touch, Block& block,
                   std::span<const uint32_t> offsets);
 
-/// Notes that `target` must not exit before `deed` is over, and reports it if it has.
-void visit(Engine& engine, Block& target, const Deed& deed);
+/// Notes that `target` must not exit before `event` is over, and reports it if it has.
+void visit(Engine& engine, Block& target, const ThreadEvent& event);
 
 /// The buffer that holds a place in shared memory, or -1.
 int buffer_at(const Run& run, uint32_t offset);

@@ -45,7 +45,7 @@ void join_multicast(Step& step) {
   const auto mask = static_cast<uint32_t>(step.operand(3));
   const uint32_t destination = offset_of(step.operand(1));
   const uint32_t me = 1U << step.block().rank;
-  Multicast mine{.first = step.thread().deed(),
+  Multicast mine{.first = step.thread().event(),
                  .missing = mask,
                  .barrier = offset_of(step.operand(2)),
                  .source = {static_cast<int64_t>(find_tensor_map(step).address)}};

@@ -15,10 +15,12 @@ using Kind = Finding::Kind;
 
 namespace {
 
-const ir::Op& op_of(const Engine& engine, const Deed& deed) { return engine.run_of(deed.block).program().ops[deed.op]; }
+const ir::Op& op_of(const Engine& engine, const ThreadEvent& event) {
+  return engine.run_of(event.block).program().ops[event.op];
+}
 
-std::string action_of(const Engine& engine, const Touch& touch) {
-  const std::string& family = engine.run_of(touch.deed.block).program().instruction(op_of(engine, touch.deed)).family;
+std::string action_of(const Engine& engine, const MemoryAccess& touch) {
+  const std::string& family = engine.run_of(touch.event.block).program().instruction(op_of(engine, touch.event)).family;
   const bool is_plain = family == "load" || family == "store" || family == "atomic";
   const bool is_tma = family.starts_with("tma.") || family.starts_with("bulk.");
   return format("{} it{}{}", touch.writes ? "writes" : "reads", touch.atomic ? " atomically" : "",
@@ -26,13 +28,13 @@ std::string action_of(const Engine& engine, const Touch& touch) {
 }
 
 /// Whether an access is to another block. A copy that ends on a barrier there has been checked through that.
-bool is_visit(const Touch& touch, const Block* target, const Thread& thread) {
-  return target && target != thread.block && touch.deed.stamp.track != Track::barrier;
+bool is_visit(const MemoryAccess& touch, const Block* target, const Thread& thread) {
+  return target && target != thread.block && touch.event.stamp.track != Track::barrier;
 }
 
 class Checker {
  public:
-  Checker(Engine& engine, std::span<const Thread> threads, const Touch& touch, const uint8_t* stored)
+  Checker(Engine& engine, std::span<const Thread> threads, const MemoryAccess& touch, const uint8_t* stored)
       : engine_(engine),
         threads_(threads),
         run_(*threads[0].block->run),
@@ -50,7 +52,7 @@ class Checker {
     if (!start.block) cell.forget_before(engine_.first_unsettled_block());
     if (touch_.writes && cell.has_barrier())
       overwrite_barriers(engine_, threads_[0], *start.block, start.offset(), mask);
-    cell.for_each_conflict(touch_, threads_[0].signalled_all, [&](const Touch& earlier) {
+    cell.for_each_conflict(touch_, threads_[0].signalled_all, [&](const MemoryAccess& earlier) {
       if (!is_ordered(earlier, start.block != nullptr)) judge(earlier, cell, start, first);
     });
     const unsigned unwritten =
@@ -67,15 +69,15 @@ class Checker {
            .object = name(place),
            .message = format("the block of rank {} may not have started when another reaches its {}", place.block->rank,
                              name(place)),
-           .parties = {engine_.party(touch_.deed, action_of(engine_, touch_))},
+           .parties = {engine_.party(touch_.event, action_of(engine_, touch_))},
            .fix = "call sync_cluster, or cluster_arrive and cluster_wait, before the first access to another block"});
     }
-    visit(engine_, *place.block, touch_.deed);
+    visit(engine_, *place.block, touch_.event);
   }
 
  private:
-  bool is_ordered(const Touch& earlier, bool is_shared) const {
-    const Stamp& stamp = earlier.deed.stamp;
+  bool is_ordered(const MemoryAccess& earlier, bool is_shared) const {
+    const Stamp& stamp = earlier.event.stamp;
     if (stamp.block != threads_[0].block->id && is_of_earlier_launch(stamp)) return true;
     if (earlier.multicast != touch_.multicast && lacks_alias_fence(earlier)) return false;
     if (earlier.atomic && touch_.atomic && within_scope(earlier)) return true;
@@ -87,18 +89,18 @@ class Checker {
 
   /// Whether a write went through the other of two aliases, and no alias fence has followed it. A read needs none. An
   /// atomic that has not been fenced yet is only still on its way, unless it is the thread's own.
-  bool lacks_alias_fence(const Touch& earlier) const {
-    const Deed& deed = earlier.deed;
+  bool lacks_alias_fence(const MemoryAccess& earlier) const {
+    const ThreadEvent& event = earlier.event;
     if (!earlier.writes) return false;
     if (earlier.atomic && touch_.atomic &&
-        (deed.block != touch_.deed.block || deed.thread != touch_.deed.thread || earlier.async_proxy))
+        (event.block != touch_.event.block || event.thread != touch_.event.thread || earlier.async_proxy))
       return false;
     return !known(
-        deed.stamp.on(deed.stamp.track == Track::bulk_write ? Track::fenced_alias_bulk : Track::fenced_alias));
+        event.stamp.on(event.stamp.track == Track::bulk_write ? Track::fenced_alias_bulk : Track::fenced_alias));
   }
 
-  bool happened_before(const Touch& earlier) const {
-    const Stamp& stamp = earlier.deed.stamp;
+  bool happened_before(const MemoryAccess& earlier) const {
+    const Stamp& stamp = earlier.event.stamp;
     return known(stamp) || (!earlier.writes && stamp.track == Track::thread && known(stamp.on(Track::executed)));
   }
 
@@ -129,12 +131,12 @@ class Checker {
   }
 
   /// Reports an access that is not ordered before this one, unless it is harmless.
-  [[gnu::noinline]] void judge(Touch earlier, const Cell& history, Place cell, const uint8_t* first) const {
+  [[gnu::noinline]] void judge(MemoryAccess earlier, const Cell& history, Place cell, const uint8_t* first) const {
     const Place place = cell + std::countr_zero<unsigned>(earlier.mask & touch_.mask);
     if (happened_before(earlier)) return report_unfenced(earlier, place);
     if (is_same_store(earlier, cell, first)) return;
-    if (earlier.deed.stamp.track == Track::wgmma_of_four)
-      earlier.deed.thread += 32 * first_unretired(earlier.deed.stamp);
+    if (earlier.event.stamp.track == Track::wgmma_of_four)
+      earlier.event.thread += 32 * first_unretired(earlier.event.stamp);
     const std::string object = name(place);
     Finding finding{.kind = Kind::race,
                     .object = object,
@@ -151,7 +153,7 @@ class Checker {
     engine_.suspect({.kind = Kind::uninitialized,
                      .object = object,
                      .message = format("{} is read, but nothing has written it", object),
-                     .parties = {engine_.party(touch_.deed, action_of(engine_, touch_))},
+                     .parties = {engine_.party(touch_.event, action_of(engine_, touch_))},
                      .fix = "write it first, or keep the read to what was written"});
   }
 
@@ -165,23 +167,23 @@ class Checker {
     });
   }
 
-  bool within_scope(const Touch& earlier) const {
-    const uint32_t other = earlier.deed.block;
+  bool within_scope(const MemoryAccess& earlier) const {
+    const uint32_t other = earlier.event.block;
     const uint32_t size = run_.program().plan.cluster_size();
     switch (std::min(earlier.scope, touch_.scope)) {
-      case Scope::block: return other == touch_.deed.block;
+      case Scope::block: return other == touch_.event.block;
       case Scope::cluster:
-        return run_.owns(other) && (other - run_.first_block) / size == (touch_.deed.block - run_.first_block) / size;
+        return run_.owns(other) && (other - run_.first_block) / size == (touch_.event.block - run_.first_block) / size;
       case Scope::gpu: return engine_.run_of(other).device == run_.device;
       default: return true;
     }
   }
 
   /// Lanes of one instruction may store one value to one address.
-  bool is_same_store(const Touch& earlier, Place cell, const uint8_t* first) const {
-    const Deed& mine = touch_.deed;
-    if (!stored_ || !earlier.writes || earlier.deed.op != mine.op || earlier.deed.block != mine.block ||
-        earlier.deed.thread / 32 != mine.thread / 32)
+  bool is_same_store(const MemoryAccess& earlier, Place cell, const uint8_t* first) const {
+    const ThreadEvent& mine = touch_.event;
+    if (!stored_ || !earlier.writes || earlier.event.op != mine.op || earlier.event.block != mine.block ||
+        earlier.event.thread / 32 != mine.thread / 32)
       return false;
     for (uint32_t byte = 0; byte < kCellBytes; ++byte) {
       if (((earlier.mask & touch_.mask) >> byte & 1) != 0 && cell.data[byte] != stored_[cell.data + byte - first])
@@ -190,11 +192,11 @@ class Checker {
     return true;
   }
 
-  void report_unfenced(const Touch& earlier, Place place) const {
+  void report_unfenced(const MemoryAccess& earlier, Place place) const {
     const std::string object = name(place);
     if (earlier.multicast != touch_.multicast && lacks_alias_fence(earlier)) return report_aliased(earlier, object);
     const std::string fence = place.block ? "fence_async_proxy()" : "fence_async_proxy(Space::global)";
-    const SourceLine line = op_of(engine_, earlier.deed).line;
+    const SourceLine line = op_of(engine_, earlier.event).line;
     engine_.report(
         {.kind = touch_.writes ? Kind::unfenced_overwrite : Kind::unfenced_read,
          .object = object,
@@ -206,8 +208,8 @@ class Checker {
                        line, fence)});
   }
 
-  void report_aliased(const Touch& earlier, const std::string& object) const {
-    const auto address = [](const Touch& touch) {
+  void report_aliased(const MemoryAccess& earlier, const std::string& object) const {
+    const auto address = [](const MemoryAccess& touch) {
       return touch.multicast ? "the multicast address" : "a device's own";
     };
     engine_.report({.kind = touch_.writes ? Kind::unfenced_overwrite : Kind::unfenced_read,
@@ -219,28 +221,28 @@ class Checker {
                     .fix = format("call fence_alias_proxy() after the write at {}, and after any wait for it, on the "
                                   "way to the second access; "
                                   "a send_signal of Scope::system does so too",
-                                  op_of(engine_, earlier.deed).line)});
+                                  op_of(engine_, earlier.event).line)});
   }
 
-  std::string name(Place place) const { return name_of(run_, place, op_of(engine_, touch_.deed).buffer); }
+  std::string name(Place place) const { return name_of(run_, place, op_of(engine_, touch_.event).buffer); }
 
-  std::vector<Finding::Party> parties(const Touch& earlier) const {
-    return {engine_.party(earlier.deed, action_of(engine_, earlier)),
-            engine_.party(touch_.deed, action_of(engine_, touch_))};
+  std::vector<Finding::Party> parties(const MemoryAccess& earlier) const {
+    return {engine_.party(earlier.event, action_of(engine_, earlier)),
+            engine_.party(touch_.event, action_of(engine_, touch_))};
   }
 
   Engine& engine_;
   std::span<const Thread> threads_;
   const Run& run_;
-  Touch touch_;
+  MemoryAccess touch_;
   const uint8_t* stored_;
   uint64_t askers_;
 };
 
 }  // namespace
 
-[[gnu::flatten]] void touch(Engine& engine, std::span<const Thread> threads, Touch touch, Place place, size_t bytes,
-                            const uint8_t* stored) {
+[[gnu::flatten]] void touch(Engine& engine, std::span<const Thread> threads, MemoryAccess touch, Place place,
+                            size_t bytes, const uint8_t* stored) {
   if (!engine.checks || !place.tracked) return;
   touch.multicast = place.multicast;
   Checker checker(engine, threads, touch, stored);
@@ -255,7 +257,7 @@ class Checker {
   }
 }
 
-[[gnu::flatten]] void touch_pieces(Engine& engine, std::span<const Thread> threads, Touch touch, Block& block,
+[[gnu::flatten]] void touch_pieces(Engine& engine, std::span<const Thread> threads, MemoryAccess touch, Block& block,
                                    std::span<const uint32_t> offsets) {
   if (!engine.checks || offsets.empty()) return;
   Checker checker(engine, threads, touch, nullptr);

@@ -103,11 +103,11 @@ Finding explain_divergence(const Engine& engine, std::span<Thread> group, const 
       .message = format("a whole {} must execute {} together, but threads {} came and {}",
                         site.entry->group == ir::Group::warp ? "warp" : "warpgroup", site.entry->mnemonic(),
                         as_ranges(came), absent.empty() ? "the block has no more" : as_ranges(absent) + " did not"),
-      .parties = {engine.party(threads[came[0]].deed(), "has reached it")},
+      .parties = {engine.party(threads[came[0]].event(), "has reached it")},
       .fix = "move it out of the branch or loop, or make the condition the same for the whole group"};
   const auto stopped = std::ranges::find_if(absent, [&](int index) { return threads[index].state > State::running; });
   if (stopped != absent.end())
-    finding.parties.push_back(engine.party(threads[*stopped].deed(), describe_wait(threads[*stopped]).first));
+    finding.parties.push_back(engine.party(threads[*stopped].event(), describe_wait(threads[*stopped]).first));
   return finding;
 }
 
@@ -120,7 +120,7 @@ Finding explain_stall(const Engine& engine, std::list<Cluster>& clusters) {
       if (std::optional<Finding> unmet = find_unmet_obligation(engine, block)) return *unmet;
       for (const Thread& thread : block.threads) {
         if (thread.state == State::exited || hang.parties.size() == kMostParties) continue;
-        Finding::Party party = engine.party(thread.deed(), "");
+        Finding::Party party = engine.party(thread.event(), "");
         if (!shown.emplace(thread.site, party.role).second) continue;
         std::string object;
         std::tie(party.action, object) = describe_wait(thread);

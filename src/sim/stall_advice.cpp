@@ -101,7 +101,7 @@ std::optional<std::string> without_arrivers(const MBarrier& barrier, const Clust
 int64_t bytes_into(const MBarrier& barrier, int buffer) {
   int64_t bytes = 0;
   for (const MBarrier::Copy& copy : barrier.copies)
-    bytes += barrier.block->run->program().ops[copy.deed.op].buffer == buffer ? copy.bytes : 0;
+    bytes += barrier.block->run->program().ops[copy.event.op].buffer == buffer ? copy.bytes : 0;
   return bytes;
 }
 

@@ -93,7 +93,7 @@ struct Thread {
 
   /// Its bulk stores, oldest first. `read` takes the source and returns the writing.
   struct BulkStore {
-    Deed deed;
+    ThreadEvent event;
     std::function<std::function<void()>()> read;
     std::function<void()> write;
   };
@@ -119,8 +119,8 @@ struct Thread {
   /// Where it stands on one of its own tracks.
   Stamp now(Track track) const;
   /// Its present instruction, as done at `stamp`.
-  Deed deed(const Stamp& stamp) const;
-  Deed deed() const { return deed(now(Track::thread)); }
+  ThreadEvent event(const Stamp& stamp) const;
+  ThreadEvent event() const { return event(now(Track::thread)); }
   /// Whether `stamp` happens before its next action.
   bool knows(const Stamp& stamp) const;
   /// Adds all that it knows and has done to `into`. A release also starts a new stretch, which `into` lacks.
@@ -178,7 +178,7 @@ struct MBarrier {
   uint32_t offset = 0;
   /// Its place in the clocks.
   uint16_t number = 0;
-  Deed initialised;
+  ThreadEvent initialised;
   /// The last clock found to know that; the next thread's is usually the same.
   std::optional<Clock> last_user;
   int64_t arrivals = 0, pending = 0;
@@ -193,25 +193,25 @@ struct MBarrier {
   /// The engine's `period` when a phase last ended.
   uint64_t ended_in = 0;
   /// What first ended a phase when no wait had seen the one before; and what has written over the barrier.
-  std::optional<Deed> outran, overwritten;
+  std::optional<ThreadEvent> outran, overwritten;
 
   Released released;
   /// What the last finished phase publishes.
   Clock published;
   /// What must have happened for this phase to end: also what the issuers of its copies knew.
   Released causes;
-  std::vector<Deed> arrivers, earlier_arrivers, promisers;
+  std::vector<ThreadEvent> arrivers, earlier_arrivers, promisers;
   struct Copy {
-    Deed deed;
+    ThreadEvent event;
     int64_t bytes = 0;
   };
   std::vector<Copy> copies;
   bool earlier_had_copies = false;
-  std::optional<Deed> expecter;
+  std::optional<ThreadEvent> expecter;
   std::vector<Thread*> waiters;
   /// The waits that the last finished phase let through, each with its warp's next step.
-  struct Passage {
-    Deed wait;
+  struct PassedWait {
+    ThreadEvent wait;
     uint32_t next_step = 0;
 
     /// Whether whoever has this clock can be sure that the wait is over.
@@ -220,7 +220,7 @@ struct MBarrier {
              clock.reached({wait.block, next_step, static_cast<uint16_t>(wait.thread / 32), Track::warp_step});
     }
   };
-  std::vector<Passage> passed;
+  std::vector<PassedWait> passed;
   /// By thread, for the advice: its last wait, the phases that had ended then, and whether it had seen as much before.
   struct LastWait {
     uint32_t op = kKernelEnd, phases = 0;
@@ -242,12 +242,12 @@ struct CountingBarrier {
   Clock published;
   std::vector<Thread*> waiters;
   /// The warps' arrivals in this round and in the last, each stamped with its warp's step.
-  std::vector<Deed> arrivals, earlier_arrivals;
+  std::vector<ThreadEvent> arrivals, earlier_arrivals;
 };
 
 /// A thread's last acquire of a tensor map in global memory.
 struct MapAcquire {
-  Deed deed;
+  ThreadEvent event;
   /// All that the thread knew then.
   Clock known;
 };
@@ -284,13 +284,13 @@ struct Block {
   std::vector<std::span<Thread>> growing;
 
   /// When it learnt that no cluster is left to cancel.
-  std::optional<Deed> saw_refusal;
+  std::optional<ThreadEvent> saw_refusal;
   std::shared_ptr<Obligations> obligations;
 
   /// What must be over before it exits: other blocks' accesses, and asynchronous ones. The last of each source.
-  std::vector<Deed> visitors;
+  std::vector<ThreadEvent> visitors;
   Released exited;
-  std::optional<Deed> last_exit;
+  std::optional<ThreadEvent> last_exit;
 
   std::span<Thread> threads_from(size_t first, size_t count) {
     return std::span(threads).subspan(first, std::min(count, threads.size() - first));
@@ -299,7 +299,7 @@ struct Block {
 
 /// A multicast load that some of its blocks have yet to make.
 struct Multicast {
-  Deed first;
+  ThreadEvent first;
   /// A bit for the rank of each of those blocks.
   uint32_t missing = 0;
   /// What all must agree on. The source is the tensor's address, and then the position in it.
@@ -376,7 +376,9 @@ inline Stamp Thread::now(Track track) const {
           track};
 }
 
-inline Deed Thread::deed(const Stamp& stamp) const { return {stamp, site ? site->id : kKernelEnd, block->id, index}; }
+inline ThreadEvent Thread::event(const Stamp& stamp) const {
+  return {stamp, site ? site->id : kKernelEnd, block->id, index};
+}
 
 inline bool Thread::knows(const Stamp& stamp) const {
   const Stamp mine = now(stamp.track);

@@ -13,10 +13,10 @@ namespace {
 
 constexpr uint32_t kColumnAlignment = 4;
 
-Finding::Party party_of(const Engine& engine, const Touch& touch) {
-  const ir::Program& program = engine.run_of(touch.deed.block).program();
-  return engine.party(touch.deed, format("{} it with {}", touch.writes ? "writes" : "reads",
-                                         program.instruction(program.ops[touch.deed.op]).family));
+Finding::Party party_of(const Engine& engine, const MemoryAccess& touch) {
+  const ir::Program& program = engine.run_of(touch.event.block).program();
+  return engine.party(touch.event, format("{} it with {}", touch.writes ? "writes" : "reads",
+                                          program.instruction(program.ops[touch.event.op]).family));
 }
 
 std::string column_name(const Block& block, uint32_t column) {
@@ -25,19 +25,19 @@ std::string column_name(const Block& block, uint32_t column) {
 
 /// One warp's accesses are in order, and so are one thread's MMAs of one accumulator and shape, which `alike` says. All
 /// others need a barrier between two fences.
-bool is_ordered(const Step& step, const Touch& earlier, const Touch& later, bool alike) {
-  const Stamp& stamp = earlier.deed.stamp;
+bool is_ordered(const Step& step, const MemoryAccess& earlier, const MemoryAccess& later, bool alike) {
+  const Stamp& stamp = earlier.event.stamp;
   const std::vector<TensorMemory::User>& users = step.block().tensor_memory->users;
   const bool same_warp =
       stamp.track == Track::tensor && stamp.block == step.block().id && stamp.index == step.thread().warp();
-  return same_warp || (alike && stamp.same_place(later.deed.stamp)) ||
+  return same_warp || (alike && stamp.same_place(later.event.stamp)) ||
          std::ranges::all_of(step.threads, [&](const Thread& each) { return users[each.index].seen.reached(stamp); });
 }
 
-std::string race_fix(const Step& step, const Touch& earlier, const Touch& later) {
-  const Stamp& stamp = earlier.deed.stamp;
+std::string race_fix(const Step& step, const MemoryAccess& earlier, const MemoryAccess& later) {
+  const Stamp& stamp = earlier.event.stamp;
   if (step.thread().knows(stamp)) return "call tcgen05_fence_after between the wait and the second access";
-  if (stamp.same_place(later.deed.stamp)) {
+  if (stamp.same_place(later.event.stamp)) {
     return "only MMAs of one accumulator and shape run in order: between these, call tcgen05_commit, wait on its "
            "barrier, "
            "and call tcgen05_fence_after";
@@ -49,8 +49,8 @@ std::string race_fix(const Step& step, const Touch& earlier, const Touch& later)
   if (stamp.track == Track::mma) {
     std::set<std::string> waits;
     std::set<std::string> releases;
-    const Outline::Span role = code.role_around(earlier.deed.op);
-    for (auto commit = code.first_in({earlier.deed.op, role.end}, is_family("tcgen05.commit")); commit;
+    const Outline::Span role = code.role_around(earlier.event.op);
+    for (auto commit = code.first_in({earlier.event.op, role.end}, is_family("tcgen05.commit")); commit;
          commit = code.first_in({*commit + 1, role.end}, is_family("tcgen05.commit"))) {
       // The release of an operand's stage is the producer's to wait for.
       const int barriers = code.barriers_of(*commit);
@@ -61,21 +61,21 @@ std::string race_fix(const Step& step, const Touch& earlier, const Touch& later)
     std::string fix = format(
         "{}, and call tcgen05_fence_after, before the second access",
         waits.empty() ? "commit the MMA to a barrier with tcgen05_commit, wait on that" : detail::join(waits, " or "));
-    if (later.writes || releases.empty() || !code.loop_around(earlier.deed.op)) return fix;
+    if (later.writes || releases.empty() || !code.loop_around(earlier.event.op)) return fix;
     return format("{}; or, if the read wants the sum that this MMA replaces, {} before the MMA", fix,
                   detail::join(releases, " or "));
   }
   const auto fences_or_syncs = [&](const ir::Op& op, const ir::Instruction& entry) {
     return is_fence_before(op, entry) || is_sync(op, entry);
   };
-  const std::optional<ir::Id> fence = code.first_in({earlier.deed.op, code.whole().end}, fences_or_syncs);
+  const std::optional<ir::Id> fence = code.first_in({earlier.event.op, code.whole().end}, fences_or_syncs);
   if (!fence || !code.first_in({*fence, *fence + 1}, is_fence_before))
     return "call tcgen05_fence_before after the first access, then sync, then tcgen05_fence_after";
   return format("after the fence at {}, {}; then call tcgen05_fence_after", code.line(*fence),
-                handover_fix(step.engine, {earlier.deed, later.deed}));
+                handover_fix(step.engine, {earlier.event, later.event}));
 }
 
-void report_race(const Step& step, const Touch& earlier, const Touch& later, const std::string& object) {
+void report_race(const Step& step, const MemoryAccess& earlier, const MemoryAccess& later, const std::string& object) {
   step.engine.report({.kind = Finding::Kind::race,
                       .object = object,
                       .message = format("nothing orders two accesses to {}", object),
@@ -94,7 +94,7 @@ TensorMemory& TensorMemory::of(Block& block) {
   return *block.tensor_memory;
 }
 
-void touch_columns(const Step& step, Touch touch, const Columns& columns, bool reads) {
+void touch_columns(const Step& step, MemoryAccess touch, const Columns& columns, bool reads) {
   Engine& engine = step.engine;
   TensorMemory& memory = TensorMemory::of(columns.block);
   const uint32_t end = columns.first + columns.count;
@@ -125,7 +125,7 @@ void touch_columns(const Step& step, Touch touch, const Columns& columns, bool r
       touch.mask = static_cast<uint16_t>((1U << std::min(end - start, kCellBytes)) -
                                          (1U << (std::max(columns.first, start) - start)));
       Cell& cell = memory.history[quarter][start / kCellBytes];
-      cell.for_each_conflict(touch, true, [&](const Touch& earlier) {
+      cell.for_each_conflict(touch, true, [&](const MemoryAccess& earlier) {
         const uint32_t column = start + std::countr_zero<unsigned>(earlier.mask & touch.mask);
         if (!is_ordered(step, earlier, touch, memory.accumulators[column] == accumulator))
           report_race(step, earlier, touch, column_name(columns.block, column));
@@ -144,7 +144,7 @@ void touch_columns(const Step& step, Touch touch, const Columns& columns, bool r
       if (touch.writes) memory.written[quarter][column] = true;
     }
   }
-  if (touch.deed.stamp.track == Track::mma)
+  if (touch.event.stamp.track == Track::mma)
     std::fill_n(&memory.accumulators[columns.first], columns.count, accumulator);
 }
 

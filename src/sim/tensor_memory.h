@@ -28,7 +28,7 @@ struct TensorMemory {
   std::vector<float> words;
   std::vector<User> users;
   /// The allocation, while it lasts. A block has one.
-  std::optional<Deed> allocated;
+  std::optional<ThreadEvent> allocated;
   uint32_t first = 0, count = 0;
   /// The `cta_group` that all the kernel's tcgen05 instructions must have; 0 before the first.
   size_t blocks = 0;
@@ -48,6 +48,6 @@ struct Columns {
 
 /// Checks an access by the threads of `step` against the allocation and the history, and adds it. `reads` is whether
 /// the old contents matter.
-void touch_columns(const Step& step, Touch touch, const Columns& columns, bool reads);
+void touch_columns(const Step& step, MemoryAccess touch, const Columns& columns, bool reads);
 
 }  // namespace heddle::sim

@@ -24,18 +24,18 @@ std::vector<Fragment> reduce_dimensions(const std::vector<Fragment>& fragments, 
     total = fold(total, element);
   }
 
-  Trade trade{.scratch = options.scratch, .call = "reduction"};
+  Exchange exchange{.scratch = options.scratch, .call = "reduction"};
   for (const ThreadDigit& digit : weighted_digits(layout)) {
     if (digit.dim < first || digit.dim >= end) continue;
-    (digit.in_warp ? trade.alike : trade.across).push_back(digit);
+    (digit.in_warp ? exchange.alike : exchange.across).push_back(digit);
     for (int step = 1; digit.in_warp && step < digit.extent; step *= 2) {
       for (Partial& total : totals) total = fold(total, total.shuffled(step * digit.weight, Shuffle::butterfly));
     }
   }
 
-  if (!trade.across.empty()) {
+  if (!exchange.across.empty()) {
     // Every thread folds the parts in one order, so all get the same bits.
-    for (size_t slot = 0; const Partials& parts : all_gather(totals, layout, trade, fold.line())) {
+    for (size_t slot = 0; const Partials& parts : all_gather(totals, layout, exchange, fold.line())) {
       Partial total;
       for (const Partial& part : parts) total = fold(total, part);
       totals[slot++] = total;

@@ -16,31 +16,31 @@ bool has(const std::vector<ThreadDigit>& digits, const ThreadDigit& digit) {
 }
 
 /// Numbers the threads that have results of their own.
-struct Seating {
-  Seating(const Layout& layout, const Trade& trade) {
+struct ExchangeRanks {
+  ExchangeRanks(const Layout& layout, const Exchange& exchange) {
     for (const ThreadDigit& digit : weighted_digits(layout)) {
-      if (digit.dim == Digit::kCopies || has(trade.alike, digit)) {
+      if (digit.dim == Digit::kCopies || has(exchange.alike, digit)) {
         writes = writes & (digit.own() == 0);
         continue;
       }
-      const Value step = digit.own() * seats;
+      const Value step = digit.own() * count;
       own = own + step;
-      if (has(trade.across, digit)) {
+      if (has(exchange.across, digit)) {
         std::vector<int> more;
         for (int position = 0; position < digit.extent; ++position) {
-          for (const int partner : partners) more.push_back(partner + position * seats);
+          for (const int partner : partners) more.push_back(partner + position * count);
         }
         partners = more;
       } else {
         first_partner = first_partner + step;
       }
-      seats *= digit.extent;
+      count *= digit.extent;
     }
   }
 
-  int seats = 1;
+  int count = 1;
   Operand own = 0, first_partner = 0, writes = true;
-  /// The seats of those that this thread trades with, from the first of them.
+  /// The ranks of those that this thread exchanges with, from the first of them.
   std::vector<int> partners{0};
 };
 
@@ -109,10 +109,10 @@ std::vector<Fragment> fragments_of(const Layout& layout, const Partials& slots) 
   return fragments;
 }
 
-std::vector<Partials> all_gather(const Partials& own, const Layout& layout, const Trade& trade, SourceLine at) {
-  const Workspace workspace(layout, trade.scratch, trade.call, at);
-  const Seating seating(layout, trade);
-  const int64_t count = std::ssize(own) * seating.seats;
+std::vector<Partials> all_gather(const Partials& own, const Layout& layout, const Exchange& exchange, SourceLine at) {
+  const Workspace workspace(layout, exchange.scratch, exchange.call, at);
+  const ExchangeRanks ranks(layout, exchange);
+  const int64_t count = std::ssize(own) * ranks.count;
   std::vector<Workspace::Array> wanted;
   for (const Operand& value : own[0].values) wanted.push_back({stored_type(value.type()), count});
   if (!std::ranges::all_of(own, [](const Partial& each) { return each.present.constant().has_value(); }))
@@ -120,16 +120,16 @@ std::vector<Partials> all_gather(const Partials& own, const Layout& layout, cons
   const std::vector<View> arrays = workspace.arrays(wanted);
 
   for (int item = 0; item < std::ssize(own); ++item) {
-    const Index place{seating.own + item * seating.seats};
+    const Index place{ranks.own + item * ranks.count};
     for (size_t which = 0; const Value& value : own[item].get())
-      arrays[which++].store(place, to_stored(value), {.when = seating.writes});
-    if (!own[item].present.constant()) arrays.back().store(place, own[item].present, {.when = seating.writes});
+      arrays[which++].store(place, to_stored(value), {.when = ranks.writes});
+    if (!own[item].present.constant()) arrays.back().store(place, own[item].present, {.when = ranks.writes});
   }
   workspace.sync();
   std::vector<Partials> gathered(own.size());
   for (int item = 0; item < std::ssize(own); ++item) {
-    for (const int partner : seating.partners) {
-      const Index place{seating.first_partner + (item * seating.seats + partner)};
+    for (const int partner : ranks.partners) {
+      const Index place{ranks.first_partner + (item * ranks.count + partner)};
       Values values;
       for (const Operand& like : own[item].values)
         values.push_back(from_stored(arrays[values.size()].load(place), like.type()));

@@ -47,8 +47,8 @@ Partials slots_of(const std::vector<Fragment>& fragments, int first, int end);
 /// The inverse: a fragment for each value of the partial results.
 std::vector<Fragment> fragments_of(const Layout& layout, const Partials& slots);
 
-/// Which threads trade partial results through shared memory.
-struct Trade {
+/// Which threads exchange partial results through shared memory.
+struct Exchange {
   /// Threads that differ only in these digits read each other's.
   std::vector<ThreadDigit> across;
   /// Threads that differ only in these have equal results, so one of them writes. Copies need not be listed.
@@ -56,7 +56,7 @@ struct Trade {
   std::optional<View> scratch;
   const char* call = "";
 };
-/// For each of this thread's results, those of all the threads that it trades with, in the order of their digits.
-std::vector<Partials> all_gather(const Partials& own, const Layout& layout, const Trade& trade, SourceLine at);
+/// For each of this thread's results, those of all the threads that it exchanges with, in the order of their digits.
+std::vector<Partials> all_gather(const Partials& own, const Layout& layout, const Exchange& exchange, SourceLine at);
 
 }  // namespace heddle::detail

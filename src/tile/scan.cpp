@@ -119,13 +119,13 @@ class Scan {
 
   Step step_over_warps(size_t level, const Blocks& blocks) const {
     const ThreadDigit& digit = levels_[level].digit;
-    Trade trade{.across = {digit}, .scratch = options_.scratch, .call = "scan"};
+    Exchange exchange{.across = {digit}, .scratch = options_.scratch, .call = "scan"};
     for (const Level& lower : std::span(levels_).first(level)) {
-      if (!lower.in_slots) trade.alike.push_back(lower.digit);
+      if (!lower.in_slots) exchange.alike.push_back(lower.digit);
     }
     Partials own;
     for (const auto& [offset, block] : blocks) own.push_back(block);
-    const std::vector<Partials> gathered = all_gather(own, layout_, trade, fold_.line());
+    const std::vector<Partials> gathered = all_gather(own, layout_, exchange, fold_.line());
     const Value own_place = own_turn(digit);
     Step step;
     for (size_t item = 0; const auto& [offset, block] : blocks) {

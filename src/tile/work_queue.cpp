@@ -21,9 +21,9 @@ using namespace detail;
 namespace {
 
 /// Where further items come from. One warp asks, and later takes the answer in its first lane.
-class Supply {
+class WorkSource {
  public:
-  explicit Supply(const Value& items)
+  explicit WorkSource(const Value& items)
       : items_(items),
         cancels_(target().has(Feature::launch_control)),
         clusters_(cancels_ ? items : from_host(min(items, max_clusters()))),
@@ -68,7 +68,7 @@ class Supply {
 struct WorkQueue::State {
   /// Items are u32 here, since the counter runs past the last by one for each cluster.
   Value items;
-  Supply supply;
+  WorkSource source;
   View replies;
   /// Only the empty barriers of the cluster's first block are used.
   Barriers full, empty;
@@ -120,10 +120,10 @@ WorkQueue::WorkQueue(const Operand& items, const WorkQueueOptions& options, Sour
   cluster(x, y, z);
   const int warps = options.warps == 0 ? role_threads() / kWarpThreads : options.warps;
   const Value count = from_host(max(items.as(i32, "the number of items"), 0));
-  const Supply supply(count);
-  grid(supply.clusters() * x, y, z);
+  const WorkSource source(count);
+  grid(source.clusters() * x, y, z);
   state_ = std::make_shared<State>(State{
-      count.to(u32), supply, shared("work.replies", u32, {options.stages}), Barriers("work.full", options.stages, 1),
+      count.to(u32), source, shared("work.replies", u32, {options.stages}), Barriers("work.full", options.stages, 1),
       Barriers("work.empty", options.stages, warps * cluster_size()), options.stages});
   defer([state = state_, warps, line = site.line()] {
     if (state->warps_seen == warps) return;
@@ -156,11 +156,11 @@ void WorkQueue::for_each(const std::function<void(Value)>& body, SourceLine at) 
   while_([&] { return item < state_->items; },
          [&] {
            std::optional<Value> taken;
-           if (leads) taken.emplace(state_->supply.ask(fetches & (lane_index() == 0), parity.get()));
+           if (leads) taken.emplace(state_->source.ask(fetches & (lane_index() == 0), parity.get()));
            parity ^= 1;
            const Value number = item.get().to(i32);
            site.call_back([&] { body(number); });
-           if (leads) if_(fetches, [&] { state_->announce(state_->supply.answer(*taken), *next); });
+           if (leads) if_(fetches, [&] { state_->announce(state_->source.answer(*taken), *next); });
            item = state_->receive(*next);
            ++*next;
          });

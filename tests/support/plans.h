@@ -35,7 +35,7 @@ inline Artifact plain_artifact() {
 /// A bundle of it, with a guard, a requirement, a view, a temporary and leading dimensions.
 inline Bundle plain_bundle() {
   using Op = Plan::Op;
-  using Kind = detail::Passed::Kind;
+  using Kind = detail::StoredOperand::Kind;
   detail::BundleContents contents = *Bundle(plain_artifact()).contents();
   contents.plan.keys = {{"dtype", "bf16"}};
   contents.plan.leading_dim = 0;
@@ -52,9 +52,9 @@ inline Bundle plain_bundle() {
       {.tested = rows, .branches = {{{0, 7}, 2}, {{8, 4096}, 3}}},
       {.variant = 0},
       {.variant = 1}};
-  const detail::Passed count{.kind = Kind::integer, .index = one};
+  const detail::StoredOperand count{.kind = Kind::integer, .index = one};
   const auto view = [](Kind kind) {
-    return detail::Passed{
+    return detail::StoredOperand{
         .kind = kind, .type = bf16, .offset_bytes = zero, .extents = {rows, width}, .strides = {width, one}};
   };
   code.variants.push_back(

@@ -110,9 +110,9 @@ class Multiplier : public MainloopPosition {
   Slot slot_, sum_;
 };
 
-class Finisher : public MainloopPosition {
+class EpilogueWarpgroup : public MainloopPosition {
  public:
-  explicit Finisher(const Tcgen05Form& form) : form_(form), sum_(form.sums.consumer()) {}
+  explicit EpilogueWarpgroup(const Tcgen05Form& form) : form_(form), sum_(form.sums.consumer()) {}
 
   void multiply(const Product& product, const FinishTile& finish) override {
     const MainloopPlan& plan = form_.plan;
@@ -139,7 +139,7 @@ class Finisher : public MainloopPosition {
 
 std::shared_ptr<MainloopPosition> Tcgen05Form::start(const MainloopRole& role) const {
   if (role.loads) return std::make_shared<Loader>(*this);
-  if (role.finishes) return std::make_shared<Finisher>(*this);
+  if (role.finishes) return std::make_shared<EpilogueWarpgroup>(*this);
   return std::make_shared<Multiplier>(*this);
 }
 

@@ -28,13 +28,13 @@ void store_async(Step& step) {
                        .object = name_of(barrier),
                        .message = detail::format("a store to the block of rank {} ends on {} of the block of rank {}",
                                                  to.block->rank, name_of(barrier), barrier.block->rank),
-                       .parties = {step.engine.party(thread.deed(), "issues the store")},
+                       .parties = {step.engine.party(thread.event(), "issues the store")},
                        .fix = "map both addresses to the same block"});
   }
-  const Deed deed = start_copy(
+  const ThreadEvent event = start_copy(
       step.engine, thread, barrier, static_cast<int64_t>(bytes),
       [&engine = step.engine, to, bytes, data = gather_words(step, 2)] { write(engine, to.data, data.data(), bytes); });
-  touch(step.engine, step.threads, {.deed = deed, .writes = true}, to, bytes);
+  touch(step.engine, step.threads, {.event = event, .writes = true}, to, bytes);
   // PTX gives the crediting of the bytes release order, which a TMA copy's lacks.
   thread.release(barrier.released);
 }
@@ -45,7 +45,7 @@ void accumulate(Step& step) {
   const size_t bytes = 4 * step.attribute<size_t>(0);
   const Place to = locate(step.engine, thread, {Space::global, step.operand(0), bytes, bytes, step.site.op->buffer});
   touch(step.engine, step.threads,
-        {.deed = thread.deed(), .writes = true, .atomic = true, .scope = step.attribute<Scope>(1)}, to, bytes);
+        {.event = thread.event(), .writes = true, .atomic = true, .scope = step.attribute<Scope>(1)}, to, bytes);
   const std::array<uint8_t, 16> data = gather_words(step, 1);
   combine_into(step.engine, to.data, {data.data(), bytes}, Combine::add, f32);
 }

@@ -16,7 +16,7 @@ struct Obligations {
     std::vector<uint32_t> counts;
     uint32_t most = 0;
     /// The first to have made it that often.
-    Deed caller;
+    ThreadEvent caller;
   };
 
   std::optional<Finding> false_promise;
@@ -39,7 +39,7 @@ void check(Step& step) {
   Finding finding{.kind = kind == ir::Check::bounds ? Finding::Kind::out_of_bounds : Finding::Kind::assertion,
                   .kernel = step.run().program().name,
                   .message = detail::format("{}{}{}", texts[0], static_cast<int64_t>(step.operand(0)), texts[1]),
-                  .parties = {step.engine.party(step.thread().deed(), "makes the call")},
+                  .parties = {step.engine.party(step.thread().event(), "makes the call")},
                   .fix = texts[2]};
   if (kind != ir::Check::promise) return step.engine.report(std::move(finding));
   obligations_of(step.block()).false_promise = std::move(finding);
@@ -55,11 +55,11 @@ void check_share(Step& step) {
   calls.counts.resize(std::max(calls.counts.size(), member + 1));
   if (++calls.counts[member] <= calls.most) return;
   calls.most = calls.counts[member];
-  calls.caller = step.thread().deed();
+  calls.caller = step.thread().event();
 }
 
 /// Whether a thread near the caller is only held up on its way to the call. What holds it up is then the fault.
-bool may_yet_come(const Block& block, const Deed& caller) {
+bool may_yet_come(const Block& block, const ThreadEvent& caller) {
   const Site* callers_place = block.threads[caller.thread].site;
   return std::ranges::any_of(block.threads, [&](const Thread& other) {
     return other.index / 128 == caller.thread / 128 && other.state != Thread::State::exited &&

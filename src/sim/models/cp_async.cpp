@@ -38,21 +38,21 @@ void copy(Step& step) {
     engine.abort({.kind = Finding::Kind::out_of_bounds,
                   .message = detail::format("a cp.async of {} bytes is told to read {}", int{bytes},
                                             static_cast<int32_t>(source_bytes)),
-                  .parties = {engine.party(thread.deed(), "issues the copy")},
+                  .parties = {engine.party(thread.event(), "issues the copy")},
                   .fix = "clamp the source's size between 0 and the copy's"});
   }
   const Place to = locate(engine, thread, {Space::shared, step.operand(0), bytes, bytes, step.site.op->buffer});
   if (engine.options.count_bank_conflicts)
     note_bank_access(thread, step.site.id, static_cast<uint32_t>(step.operand(0)), bytes);
-  const Deed deed = thread.deed(end_of_batch(thread, thread.copy_batches + 1));
-  thread.count(Track::copy_issued) = deed.stamp.epoch;
+  const ThreadEvent event = thread.event(end_of_batch(thread, thread.copy_batches + 1));
+  thread.count(Track::copy_issued) = event.stamp.epoch;
   Place from;
   if (source_bytes != 0) {
     from = locate(engine, thread, {Space::global, step.operand(1), source_bytes, bytes});
-    touch(engine, step.threads, {.deed = deed}, from, source_bytes);
+    touch(engine, step.threads, {.event = event}, from, source_bytes);
   }
-  touch(engine, step.threads, {.deed = deed, .writes = true}, to, bytes);
-  thread.copies.push_back({to.data, from.data, deed.stamp.epoch, bytes, static_cast<uint8_t>(source_bytes)});
+  touch(engine, step.threads, {.event = event, .writes = true}, to, bytes);
+  thread.copies.push_back({to.data, from.data, event.stamp.epoch, bytes, static_cast<uint8_t>(source_bytes)});
 }
 
 // {groups left pending}
@@ -69,11 +69,11 @@ void arrive(Step& step) {
   Engine& engine = step.engine;
   Thread& thread = step.thread();
   MBarrier& barrier = find_barrier(engine, thread, Space::shared, step.operand(0), step.site.op->buffer);
-  const Deed deed = promise_arrival(engine, thread, barrier);
-  engine.start_transfer({&barrier, [&engine, &thread, &barrier, deed, batch = ++thread.copy_batches] {
+  const ThreadEvent event = promise_arrival(engine, thread, barrier);
+  engine.start_transfer({&barrier, [&engine, &thread, &barrier, event, batch = ++thread.copy_batches] {
                            land(engine, thread, batch);
                            barrier.released.clock.raise(end_of_batch(thread, batch));
-                           keep_promise(engine, barrier, deed);
+                           keep_promise(engine, barrier, event);
                          }});
 }
 

@@ -52,7 +52,7 @@ void print(Step& step) {
 void assert_failed(Step& step) {
   step.engine.abort({.kind = Finding::Kind::assertion,
                      .message = "an assertion failed: " + text_of(step),
-                     .parties = {step.engine.party(step.thread().deed(), "finds it false")},
+                     .parties = {step.engine.party(step.thread().event(), "finds it false")},
                      .fix = "print the values behind the condition, and mend the kernel or its input"});
 }
 

@@ -18,14 +18,14 @@ constexpr int64_t kMaxCount = (1 << 20) - 1;
   engine.abort({.kind = Kind::barrier_misuse,
                 .object = name,
                 .message = format("{} {}", name, problem),
-                .parties = {engine.party(thread.deed(), "executes " + thread.site->entry->mnemonic())},
+                .parties = {engine.party(thread.event(), "executes " + thread.site->entry->mnemonic())},
                 .fix = fix});
 }
 
 /// A wait tells phases apart by their parity alone, so the next phase must not be able to end before it is over.
-void check_lapping(Engine& engine, MBarrier& barrier, const Deed& last) {
-  for (const MBarrier::Passage& passage : std::exchange(barrier.passed, {})) {
-    if (!passage.is_over(barrier.causes.clock)) report_lapping(engine, barrier, passage.wait, last);
+void check_lapping(Engine& engine, MBarrier& barrier, const ThreadEvent& last) {
+  for (const MBarrier::PassedWait& passed : std::exchange(barrier.passed, {})) {
+    if (!passed.is_over(barrier.causes.clock)) report_lapping(engine, barrier, passed.wait, last);
   }
 }
 
@@ -34,13 +34,13 @@ void pass(MBarrier& barrier, Thread& waiter) {
   if (!Engine::current().checks) return;
   if (barrier.phases > 0) waiter.acquire(barrier.published);
   barrier.was_seen = true;
-  barrier.passed.push_back({waiter.deed(), waiter.count(Track::warp_step) + 1});
+  barrier.passed.push_back({waiter.event(), waiter.count(Track::warp_step) + 1});
   if (barrier.last_waits.empty()) barrier.last_waits.resize(waiter.block->threads.size());
   MBarrier::LastWait& last = barrier.last_waits[waiter.index];
   last = {waiter.site->id, barrier.phases, last.op == waiter.site->id && last.phases == barrier.phases};
 }
 
-void advance(Engine& engine, MBarrier& barrier, const Deed& last) {
+void advance(Engine& engine, MBarrier& barrier, const ThreadEvent& last) {
   const bool ends = barrier.pending == 0 && barrier.expected_bytes == barrier.landed_bytes;
   engine.note_arrival(barrier, ends);
   if (!ends) return;
@@ -67,42 +67,42 @@ void advance(Engine& engine, MBarrier& barrier, const Deed& last) {
 /// An arrive or a copy that may come while the phase before is open would count there.
 void check_not_early(Engine& engine, const Thread& thread, const MBarrier& barrier) {
   if (engine.checks && !knows_phases(thread, barrier, barrier.phases))
-    report_surplus(engine, barrier, thread.deed(), true);
+    report_surplus(engine, barrier, thread.event(), true);
 }
 
 /// The open phase must have room for one more arrival, besides those that are on their way.
-void check_room(Engine& engine, const MBarrier& barrier, const Deed& deed) {
+void check_room(Engine& engine, const MBarrier& barrier, const ThreadEvent& event) {
   if (barrier.pending > (engine.checks ? barrier.promised : 0)) return;
   if (barrier.pending == 0 && barrier.issued_bytes > barrier.expected_bytes)
     engine.abort(explain_bytes(engine, barrier));
-  report_surplus(engine, barrier, deed, false);
+  report_surplus(engine, barrier, event, false);
 }
 
-/// Counts one arrival, by or for `deed`, and ends the phase if that was all it lacked.
-void count_arrival(Engine& engine, MBarrier& barrier, const Deed& deed) {
+/// Counts one arrival, by or for `event`, and ends the phase if that was all it lacked.
+void count_arrival(Engine& engine, MBarrier& barrier, const ThreadEvent& event) {
   --barrier.pending;
-  barrier.arrivers.push_back(deed);
-  advance(engine, barrier, deed);
+  barrier.arrivers.push_back(event);
+  advance(engine, barrier, event);
 }
 
-/// Notes that `issuer` starts asynchronous work that the present phase of `barrier` waits for, and returns its deed.
-Deed commit_to_phase(Engine& engine, Thread& issuer, MBarrier& barrier) {
+/// Notes that `issuer` starts asynchronous work that the present phase of `barrier` waits for, and returns its event.
+ThreadEvent commit_to_phase(Engine& engine, Thread& issuer, MBarrier& barrier) {
   check_not_early(engine, issuer, barrier);
-  const Deed deed = issuer.deed(barrier.phase_end());
-  if (!engine.checks) return deed;
+  const ThreadEvent event = issuer.event(barrier.phase_end());
+  if (!engine.checks) return event;
   // A copy publishes nothing that its issuer wrote. But it does prove that what its issuer waited for is over.
   issuer.publish(barrier.causes);
   barrier.causes.clock.raise(issuer.now(Track::thread).on(Track::progress));
   ++issuer.count(Track::thread);
   for (const Track track : {Track::barrier, Track::launch, Track::warp_step, Track::progress})
     barrier.released.clock.join_track(barrier.causes.clock, track, track);
-  visit(engine, *barrier.block, deed);
-  return deed;
+  visit(engine, *barrier.block, event);
+  return event;
 }
 
 MBarrier& operand_barrier(const Step& step, Space space) {
   MBarrier& barrier = find_barrier(step.engine, step.thread(), space, step.operand(0), step.site.op->buffer);
-  if (barrier.block != &step.block()) visit(step.engine, *barrier.block, step.thread().deed());
+  if (barrier.block != &step.block()) visit(step.engine, *barrier.block, step.thread().event());
   return barrier;
 }
 
@@ -114,7 +114,7 @@ void expect_bytes(const Step& step, MBarrier& barrier) {
            "spread the bytes over more phases");
   }
   barrier.expected_bytes += bytes;
-  barrier.expecter = step.thread().deed();
+  barrier.expecter = step.thread().event();
 }
 
 void initialise(Step& step) {
@@ -125,12 +125,12 @@ void initialise(Step& step) {
     misuse(step.engine, thread, name_of(step.run(), place),
            format("is initialised for {} arrivals, and counts from 1 to {}", arrivals, kMaxCount), "mend the count");
   }
-  touch(step.engine, step.threads, {.deed = thread.deed(), .writes = true}, place, 8);
+  touch(step.engine, step.threads, {.event = thread.event(), .writes = true}, place, 8);
   if (step.engine.checks) step.block().history[place.offset() / kCellBytes].add_barrier();
   step.block().mbarriers[place.offset()] = {.block = place.block,
                                             .offset = place.offset(),
                                             .number = step.block().mbarriers_made++,
-                                            .initialised = thread.deed(),
+                                            .initialised = thread.event(),
                                             .arrivals = arrivals,
                                             .pending = arrivals};
 }
@@ -138,7 +138,7 @@ void initialise(Step& step) {
 // It counts as a write, which is what checks that the barrier is idle, and ends its life.
 void invalidate(Step& step) {
   const MBarrier& barrier = operand_barrier(step, Space::shared);
-  touch(step.engine, step.threads, {.deed = step.thread().deed(), .writes = true},
+  touch(step.engine, step.threads, {.event = step.thread().event(), .writes = true},
         {&barrier.block->shared[barrier.offset], barrier.block}, 8);
 }
 
@@ -161,10 +161,10 @@ void arrive(Step& step, Arrival kind) {
   Thread& thread = step.thread();
   MBarrier& barrier = operand_barrier(step, step.attribute<Space>(0));
   check_not_early(step.engine, thread, barrier);
-  check_room(step.engine, barrier, thread.deed());
+  check_room(step.engine, barrier, thread.event());
   if (kind == Arrival::expecting) expect_bytes(step, barrier);
   if (kind == Arrival::many) count_all_but_one(step, barrier);
-  const Deed deed = thread.deed();
+  const ThreadEvent event = thread.event();
   thread.publish(barrier.causes);
   if (barrier.block == thread.block || step.attribute<Scope>(1) >= Scope::cluster) {
     thread.release(barrier.released);
@@ -175,7 +175,7 @@ void arrive(Step& step, Arrival kind) {
     barrier.released.clock.join_without_writes(known.clock);
     if (thread.fenced_scope >= Scope::cluster) barrier.released.clock.join(thread.fenced);
   }
-  count_arrival(step.engine, barrier, deed);
+  count_arrival(step.engine, barrier, event);
 }
 
 /// Whether the phase that the thread asks about has ended; if so, it acquires that phase.
@@ -217,37 +217,37 @@ MBarrier& find_barrier(Engine& engine, const Thread& thread, Space space, uint64
 bool knows_phases(const Thread& thread, const MBarrier& barrier, uint32_t phases) {
   if (thread.knows({barrier.block->id, phases, barrier.number, Track::barrier})) return true;
   return phases == barrier.phases && !barrier.earlier_had_copies &&
-         std::ranges::all_of(barrier.earlier_arrivers, [&](const Deed& arrive) {
+         std::ranges::all_of(barrier.earlier_arrivers, [&](const ThreadEvent& arrive) {
            return thread.knows(arrive.stamp) || thread.clock.passed(arrive.stamp);
          });
 }
 
-Deed promise_arrival(Engine& engine, Thread& issuer, MBarrier& barrier) {
-  const Deed deed = commit_to_phase(engine, issuer, barrier);
-  if (engine.checks) check_room(engine, barrier, deed);
+ThreadEvent promise_arrival(Engine& engine, Thread& issuer, MBarrier& barrier) {
+  const ThreadEvent event = commit_to_phase(engine, issuer, barrier);
+  if (engine.checks) check_room(engine, barrier, event);
   ++barrier.promised;
-  barrier.promisers.push_back(deed);
-  return deed;
+  barrier.promisers.push_back(event);
+  return event;
 }
 
-void keep_promise(Engine& engine, MBarrier& barrier, const Deed& deed) {
+void keep_promise(Engine& engine, MBarrier& barrier, const ThreadEvent& event) {
   barrier.promised = std::max<int64_t>(0, barrier.promised - 1);
-  check_room(engine, barrier, deed);
-  count_arrival(engine, barrier, deed);
+  check_room(engine, barrier, event);
+  count_arrival(engine, barrier, event);
 }
 
-Deed start_copy(Engine& engine, Thread& issuer, MBarrier& barrier, int64_t bytes, std::function<void()> move) {
-  const Deed deed = commit_to_phase(engine, issuer, barrier);
+ThreadEvent start_copy(Engine& engine, Thread& issuer, MBarrier& barrier, int64_t bytes, std::function<void()> move) {
+  const ThreadEvent event = commit_to_phase(engine, issuer, barrier);
   barrier.issued_bytes += bytes;
-  barrier.copies.push_back({deed, bytes});
-  barrier.block->copy_ops.emplace(barrier.offset, deed.op);
-  if (barrier.pending == 0 && barrier.issued_bytes == barrier.expected_bytes) check_lapping(engine, barrier, deed);
-  engine.start_transfer({&barrier, [&engine, &barrier, bytes, deed, move = std::move(move)] {
+  barrier.copies.push_back({event, bytes});
+  barrier.block->copy_ops.emplace(barrier.offset, event.op);
+  if (barrier.pending == 0 && barrier.issued_bytes == barrier.expected_bytes) check_lapping(engine, barrier, event);
+  engine.start_transfer({&barrier, [&engine, &barrier, bytes, event, move = std::move(move)] {
                            move();
                            barrier.landed_bytes += bytes;
-                           advance(engine, barrier, deed);
+                           advance(engine, barrier, event);
                          }});
-  return deed;
+  return event;
 }
 
 namespace {
@@ -264,7 +264,7 @@ Models mbarrier_models() {
          MBarrier& barrier = operand_barrier(step, step.attribute<Space>(0));
          check_not_early(step.engine, step.thread(), barrier);
          expect_bytes(step, barrier);
-         advance(step.engine, barrier, step.thread().deed());
+         advance(step.engine, barrier, step.thread().event());
        }},
       {"mbarrier.wait",
        [](Step& step) {

@@ -62,7 +62,7 @@ void load(Step& step) {
     std::memcpy(&thread.out[index], place.data + index * 4, bytes / count);
   }
   touch(step.engine, step.threads,
-        {.deed = thread.deed(), .atomic = order != Order::weak, .scope = step.attribute<Scope>(3)}, place, bytes);
+        {.event = thread.event(), .atomic = order != Order::weak, .scope = step.attribute<Scope>(3)}, place, bytes);
   if (order != Order::weak) observe(step, place, order, step.attribute<Scope>(3));
 }
 
@@ -72,7 +72,7 @@ void store_at(const Step& step, Place place, size_t bytes, Order order, Scope sc
   std::array<uint8_t, 16> value{};
   for (size_t index = 0; index < count; ++index) std::memcpy(&value[index * 4], &thread.in[1 + index], bytes / count);
   touch(step.engine, step.threads,
-        {.deed = thread.deed(), .writes = true, .atomic = order != Order::weak, .scope = scope}, place, bytes,
+        {.event = thread.event(), .writes = true, .atomic = order != Order::weak, .scope = scope}, place, bytes,
         value.data());
   write(step.engine, place.data, value.data(), bytes);
   if (order != Order::weak) announce(step, place, order, scope, false);
@@ -114,7 +114,7 @@ void signal(Step& step) {
   const auto scope = step.attribute<Scope>(0);
   if (scope == Scope::system) fence_alias(step);
   for (const Place place : locate_copies(step, 4)) {
-    touch(step.engine, step.threads, {.deed = step.thread().deed(), .writes = true, .atomic = true, .scope = scope},
+    touch(step.engine, step.threads, {.event = step.thread().event(), .writes = true, .atomic = true, .scope = scope},
           place, 4);
     uint32_t count = 0;
     std::memcpy(&count, place.data, 4);
@@ -135,7 +135,7 @@ void atomic(Step& step) {
   const Place place = locate_operand(step, thread, step.attribute<Space>(0), bytes);
   uint64_t old = 0;
   std::memcpy(&old, place.data, bytes);
-  touch(step.engine, step.threads, {.deed = thread.deed(), .writes = true, .atomic = true, .scope = scope}, place,
+  touch(step.engine, step.threads, {.event = thread.event(), .writes = true, .atomic = true, .scope = scope}, place,
         bytes);
   observe(step, place, order, scope);
   thread.out[0] = old;
@@ -166,7 +166,7 @@ void move_matrices(Step& step, bool stores) {
         holder.out[matrix] = (shift == 0 ? 0 : holder.out[matrix]) | uint64_t{elements[column]} << shift;
       }
     }
-    touch(step.engine, {&giver, 1}, {.deed = giver.deed(), .writes = stores}, place, 16,
+    touch(step.engine, {&giver, 1}, {.event = giver.event(), .writes = stores}, place, 16,
           stores ? reinterpret_cast<const uint8_t*>(elements.data()) : nullptr);
     if (stores) write(step.engine, place.data, elements.data(), 16);
   }

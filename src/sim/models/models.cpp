@@ -13,7 +13,7 @@ void users_ptx(Step& step) {
   if (!entry.host_model) {
     step.engine.abort({.kind = Finding::Kind::unmodelled,
                        .message = detail::format("the run is incomplete: \"{}\" has no model", entry.ptx),
-                       .parties = {step.engine.party(thread.deed(), "reaches it")},
+                       .parties = {step.engine.party(thread.event(), "reaches it")},
                        .fix = "give inline_ptx a host model in its options"});
   }
   std::vector<uint64_t> results;

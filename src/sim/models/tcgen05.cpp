@@ -23,7 +23,7 @@ TensorMemory::User& user_of(const Thread& thread) { return TensorMemory::of(*thr
 [[noreturn]] void fault(const Step& step, Kind kind, const std::string& message, const char* fix) {
   step.engine.abort({.kind = kind,
                      .message = message,
-                     .parties = {step.engine.party(step.thread().deed(), "executes " + step.site.entry->family)},
+                     .parties = {step.engine.party(step.thread().event(), "executes " + step.site.entry->family)},
                      .fix = fix});
 }
 
@@ -44,7 +44,7 @@ std::span<Block> blocks_of(const Step& step) {
 }
 
 /// Starts one access by a whole warp, which gives one address.
-Deed warp_access(const Step& step) {
+ThreadEvent warp_access(const Step& step) {
   if (step.threads.size() < 32) step.engine.abort(explain_divergence(step.engine, step.threads, step.site));
   for (const Thread& thread : step.threads) {
     ++user_of(thread).accesses;
@@ -53,7 +53,7 @@ Deed warp_access(const Step& step) {
   }
   Stamp stamp = step.thread().now(Track::tensor);
   stamp.epoch = user_of(step.thread()).accesses;
-  return step.thread().deed(stamp);
+  return step.thread().event(stamp);
 }
 
 // {blocks, columns}. It takes the last columns, so that code which assumes the first goes wrong.
@@ -64,25 +64,25 @@ void allocate(Step& step) {
     fault(step, Kind::out_of_bounds, "a block allocates tensor memory twice", "allocate once, from one warp");
   memory.count = step.attribute<uint32_t>(1);
   memory.first = TensorMemory::kColumns - memory.count;
-  const Deed deed = warp_access(step);
-  memory.allocated = deed;
-  touch_columns(step, {.deed = deed, .writes = true}, {step.block(), memory.first, memory.count}, false);
+  const ThreadEvent event = warp_access(step);
+  memory.allocated = event;
+  touch_columns(step, {.event = event, .writes = true}, {step.block(), memory.first, memory.count}, false);
   memory.written = {};
   const Place place = locate(step.engine, step.thread(), {Space::shared, step.operand(0), 4, 4, step.site.op->buffer});
-  touch(step.engine, step.threads, {.deed = step.thread().deed(), .writes = true}, place, 4);
+  touch(step.engine, step.threads, {.event = step.thread().event(), .writes = true}, place, 4);
   std::memcpy(place.data, &memory.first, 4);
 }
 
 void deallocate(Step& step) {
   blocks_of(step);
   const Columns columns{step.block(), static_cast<uint32_t>(step.operand(0)), step.attribute<uint32_t>(1)};
-  touch_columns(step, {.deed = warp_access(step), .writes = true}, columns, false);
+  touch_columns(step, {.event = warp_access(step), .writes = true}, columns, false);
   TensorMemory& memory = TensorMemory::of(step.block());
   if (columns.count == memory.count) memory.allocated.reset();
 }
 
 void move(Step& step, bool stores) {
-  const Deed deed = warp_access(step);
+  const ThreadEvent event = warp_access(step);
   const auto quarter = static_cast<uint32_t>(step.thread().warp() % 4);
   if (step.operand(0) >> 16 != uint64_t{quarter} * 32) {
     fault(step, Kind::out_of_bounds,
@@ -91,7 +91,7 @@ void move(Step& step, bool stores) {
           "put 32 times the warp's place in its warpgroup into the address's upper half");
   }
   const Columns columns{step.block(), static_cast<uint16_t>(step.operand(0)), step.attribute<uint32_t>(0), quarter};
-  touch_columns(step, {.deed = deed, .writes = stores}, columns, !stores);
+  touch_columns(step, {.event = event, .writes = stores}, columns, !stores);
   if (stores) step.engine.note_change();
   float* words = &TensorMemory::of(step.block()).words[size_t{columns.first} * kLanes];
   for (Thread& thread : step.threads) {
@@ -142,19 +142,19 @@ void multiply(Step& step) {
   const auto columns = static_cast<uint32_t>(operands.second.rows * blocks.size());
   const bool adds = step.operand(4) != 0;
   TensorMemory::User& user = user_of(thread);
-  const Deed deed = thread.deed({thread.block->id, user.commits + 1, thread.index, Track::mma});
-  thread.count(Track::mma_issued) = deed.stamp.epoch;
+  const ThreadEvent event = thread.event({thread.block->id, user.commits + 1, thread.index, Track::mma});
+  thread.count(Track::mma_issued) = event.stamp.epoch;
   step.engine.note_change();
   for (Block& block : blocks) {
-    visit(step.engine, block, deed);
-    touch_columns(step, {.deed = deed, .writes = true}, {block, first, columns}, adds);
+    visit(step.engine, block, event);
+    touch_columns(step, {.event = event, .writes = true}, {block, first, columns}, adds);
     for (const SharedMatrix& matrix : {operands.first, operands.second}) {
       const std::vector<uint32_t> pieces = matrix.pieces();
       locate_pieces(step.engine, thread, pieces);
-      touch_pieces(step.engine, step.threads, {.deed = deed, .async_proxy = true}, block, pieces);
+      touch_pieces(step.engine, step.threads, {.event = event, .async_proxy = true}, block, pieces);
     }
   }
-  user.pending.emplace_back(deed.stamp.epoch, [=] {
+  user.pending.emplace_back(event.stamp.epoch, [=] {
     for (Block& block : blocks) {
       float* sums = &block.tensor_memory->words[size_t{first} * kLanes];
       if (!adds) std::fill_n(sums, columns * kLanes, 0.0F);
@@ -179,16 +179,16 @@ void commit(Step& step) {
     if ((mask >> rank & 1) == 0) continue;
     MBarrier& barrier = find_barrier(engine, thread, Space::cluster,
                                      rank << kRankShift | (step.operand(0) & detail::low_bits(kRankShift)));
-    const Deed deed = promise_arrival(engine, thread, barrier);
+    const ThreadEvent event = promise_arrival(engine, thread, barrier);
     // What its MMAs were ordered after is over too: the accesses that its thread has acquired, or fenced itself.
     barrier.released.clock.join(thread.clock);
     barrier.released.clock.raise(thread.now(Track::fenced_shared).on(Track::thread));
-    engine.start_transfer({&barrier, [&engine, &user, &barrier, deed, end] {
+    engine.start_transfer({&barrier, [&engine, &user, &barrier, event, end] {
                              for (; !user.pending.empty() && user.pending.front().first <= end.epoch;
                                   user.pending.pop_front())
                                user.pending.front().second();
                              barrier.released.clock.raise(end);
-                             keep_promise(engine, barrier, deed);
+                             keep_promise(engine, barrier, event);
                            }});
   }
 }

@@ -41,7 +41,7 @@ Place locate_named_map(const Step& step) {
     return locate_map(step, Space::global, 0);
   step.engine.abort({.kind = Finding::Kind::out_of_bounds,
                      .message = "a copy's descriptor is not one of the kernel's, nor in global memory",
-                     .parties = {step.engine.party(step.thread().deed(), "issues the copy")},
+                     .parties = {step.engine.party(step.thread().event(), "issues the copy")},
                      .fix = "take it from tensor_map, or from a TensorMapSlot of global memory"});
 }
 
@@ -55,7 +55,7 @@ StoredMap read_map(const Step& step, Place place) {
   step.engine.abort({.kind = Finding::Kind::uninitialized,
                      .object = object,
                      .message = format("{} holds no tensor map", object),
-                     .parties = {step.engine.party(step.thread().deed(), "takes it for one")},
+                     .parties = {step.engine.party(step.thread().event(), "takes it for one")},
                      .fix = "fill it with copy_from or publish, and sync with the threads that did"});
 }
 
@@ -66,16 +66,16 @@ Clock knowledge_of(const Thread& thread) {
 }
 
 /// A write to the map that whoever has the clock `known` does not know to be released.
-std::optional<Deed> unreleased_write(const Step& step, Place map, const Clock& known) {
+std::optional<ThreadEvent> unreleased_write(const Step& step, Place map, const Clock& known) {
   const Run& run = step.run();
-  std::optional<Deed> found;
+  std::optional<ThreadEvent> found;
   for (size_t offset = 0; offset < kMapBytes; offset += kCellBytes) {
     const Cell& cell = step.engine.global_cell(reinterpret_cast<uint64_t>(map.data) + offset);
-    cell.for_each_conflict({.mask = 0xffff}, true, [&](const Touch& write) {
-      const Run& writer = step.engine.run_of(write.deed.block);
+    cell.for_each_conflict({.mask = 0xffff}, true, [&](const MemoryAccess& write) {
+      const Run& writer = step.engine.run_of(write.event.block);
       const bool has_ended =
           &writer != &run && run.follows(writer) && (!run.overlaps(writer) || known.reached(run.previous_end()));
-      if (!has_ended && !known.reached(write.deed.stamp.on(Track::fenced_map))) found = write.deed;
+      if (!has_ended && !known.reached(write.event.stamp.on(Track::fenced_map))) found = write.event;
     });
   }
   return found;
@@ -85,13 +85,13 @@ std::optional<Deed> unreleased_write(const Step& step, Place map, const Clock& k
 void check_fenced(const Step& step, Place map) {
   Engine& engine = step.engine;
   const Thread& thread = step.thread();
-  std::optional<Deed> write;
+  std::optional<ThreadEvent> write;
   for (const auto& [index, acquire] : step.block().map_acquires[step.operand(0)]) {
-    if (!thread.knows(acquire.deed.stamp)) continue;
+    if (!thread.knows(acquire.event.stamp)) continue;
     write = unreleased_write(step, map, acquire.known);
     if (!write) return;
   }
-  const std::optional<Deed> unreleased = unreleased_write(step, map, knowledge_of(thread));
+  const std::optional<ThreadEvent> unreleased = unreleased_write(step, map, knowledge_of(thread));
   if (unreleased) write = unreleased;
   Finding finding{.kind = Finding::Kind::unfenced_read, .object = name_of(step.run(), map)};
   if (unreleased) {
@@ -104,7 +104,7 @@ void check_fenced(const Step& step, Place map) {
     finding.fix = "call acquire() on the slot after its release, in the issuer or in a thread that it then syncs with";
   }
   if (write) finding.parties.push_back(engine.party(*write, "writes it"));
-  finding.parties.push_back(engine.party(thread.deed(), "issues a copy through it"));
+  finding.parties.push_back(engine.party(thread.event(), "issues a copy through it"));
   engine.report(std::move(finding));
 }
 
@@ -116,7 +116,7 @@ void read_word(Step& step) {
   const TensorMapFields* own = launch_map(step);
   if (!own) {
     const Place word = locate_map(step, Space::global, 0) + offset;
-    touch(step.engine, step.threads, {.deed = thread.deed()}, word, kWordBytes);
+    touch(step.engine, step.threads, {.event = thread.event()}, word, kWordBytes);
     std::memcpy(thread.out, word.data, kWordBytes);
     return;
   }
@@ -136,7 +136,7 @@ void read_word(Step& step) {
 template <class Change>
 void replace(Step& step, Change change) {
   const Place place = locate_map(step, step.attribute<Space>(0), 0, step.site.op->buffer);
-  touch(step.engine, step.threads, {.deed = step.thread().deed(), .writes = true}, place, kMapBytes);
+  touch(step.engine, step.threads, {.event = step.thread().event(), .writes = true}, place, kMapBytes);
   StoredMap stored = read_map(step, place);
   change(stored.fields);
   stored.fields.empty = false;
@@ -170,8 +170,8 @@ void publish(Step& step) {
   Released copied;
   for (Thread& thread : step.threads) {
     const size_t offset = thread.lane() * kWordBytes;
-    touch(engine, {&thread, 1}, {.deed = thread.deed()}, from + offset, kWordBytes);
-    touch(engine, {&thread, 1}, {.deed = thread.deed(), .writes = true}, to + offset, kWordBytes);
+    touch(engine, {&thread, 1}, {.event = thread.event()}, from + offset, kWordBytes);
+    touch(engine, {&thread, 1}, {.event = thread.event(), .writes = true}, to + offset, kWordBytes);
     thread.release(copied);
   }
   write(engine, to.data, from.data, kMapBytes);
@@ -184,7 +184,7 @@ void acquire(Step& step) {
   Thread& thread = step.thread();
   locate_map(step, Space::global, 0, step.site.op->buffer);
   if (step.engine.checks)
-    step.block().map_acquires[step.operand(0)][thread.index] = {thread.deed(), knowledge_of(thread)};
+    step.block().map_acquires[step.operand(0)][thread.index] = {thread.event(), knowledge_of(thread)};
 }
 
 Models tensor_map_models() {
@@ -213,7 +213,7 @@ TensorMapFields fetch_tensor_map(const Step& step) {
   const Place place = locate_named_map(step);
   thread.count(Track::bulk_issued) = thread.bulk_groups + 1;
   const Stamp group = thread.now(Track::bulk_issued).on(Track::bulk_read);
-  touch(step.engine, step.threads, {.deed = thread.deed(group)}, place, kMapBytes);
+  touch(step.engine, step.threads, {.event = thread.event(group)}, place, kMapBytes);
   const TensorMapFields map = read_map(step, place).fields;
   check_fenced(step, place);
   return map;

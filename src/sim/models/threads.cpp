@@ -40,18 +40,18 @@ void wait_at(const Step& step, CountingBarrier& barrier) {
 }
 
 [[noreturn]] void misuse(const Step& step, const std::string& name, const std::string& problem,
-                         const std::optional<Deed>& other, const std::string& fix) {
+                         const std::optional<ThreadEvent>& other, const std::string& fix) {
   Finding finding{.kind = Finding::Kind::barrier_misuse, .object = name, .message = problem, .fix = fix};
   if (other) finding.parties.push_back(step.engine.party(*other, "came first"));
-  finding.parties.push_back(step.engine.party(step.thread().deed(), "executes " + step.site.entry->mnemonic()));
+  finding.parties.push_back(step.engine.party(step.thread().event(), "executes " + step.site.entry->mnemonic()));
   step.engine.abort(std::move(finding));
 }
 
 /// An arrival counts in whichever round is open, so a warp must be sure that the last is over before it comes.
 void check_round(const Step& step, const CountingBarrier& barrier, const std::string& name) {
   const int warp = step.thread().warp();
-  const auto is_mine = [&](const Deed& arrival) { return arrival.stamp.index == warp; };
-  const auto refuse = [&](const std::vector<Deed>& round, const Deed& other) {
+  const auto is_mine = [&](const ThreadEvent& arrival) { return arrival.stamp.index == warp; };
+  const auto refuse = [&](const std::vector<ThreadEvent>& round, const ThreadEvent& other) {
     if (const auto mine = std::ranges::find_if(round, is_mine); mine != round.end()) {
       misuse(step, name, format("warp {} can arrive at {} twice in one round", warp, name), *mine,
              format("let the warp wait for the round to end: with sync in place of arrive on {}, or on another barrier "
@@ -66,7 +66,7 @@ void check_round(const Step& step, const CountingBarrier& barrier, const std::st
   if ((barrier.warps >> warp & 1) != 0) refuse(barrier.arrivals, barrier.arrivals[0]);
   // A round of one warp is over as soon as it starts.
   if ((barrier.waited >> warp & 1) != 0 || barrier.earlier_arrivals.size() < 2) return;
-  for (const Deed& arrival : barrier.earlier_arrivals) {
+  for (const ThreadEvent& arrival : barrier.earlier_arrivals) {
     const auto knows = [&](const Thread& lane) { return lane.knows(arrival.stamp); };
     if (std::ranges::none_of(step.threads, knows)) refuse(barrier.earlier_arrivals, arrival);
   }
@@ -86,7 +86,7 @@ void named_barrier(const Step& step, uint64_t id, int expected, bool waits) {
   }
   if (step.engine.checks) check_round(step, barrier, names[id]);
   const uint32_t warp = 1U << step.thread().warp();
-  barrier.arrivals.push_back(step.thread().deed(step.thread().now(Track::warp_step)));
+  barrier.arrivals.push_back(step.thread().event(step.thread().now(Track::warp_step)));
   barrier.warps |= warp;
   if (waits) barrier.waiting |= warp;
   barrier.expected = expected;

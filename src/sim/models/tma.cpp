@@ -18,7 +18,7 @@ using detail::TensorMapFields;
 
 namespace {
 
-/// One box of a tensor, and its image in shared memory.
+/// One box of a tensor, and its tile in shared memory.
 struct Box {
   TensorMapFields map;
   std::array<int64_t, 5> origin{};
@@ -28,7 +28,7 @@ struct Box {
   /// Of the tensor: the descriptor's, or for a multicast store, that of one device's copy.
   uint64_t start = 0;
 
-  /// Calls `visit(shared offset, global address, bytes that are inside the tensor)` for each 16 bytes of the image
+  /// Calls `visit(shared offset, global address, bytes that are inside the tensor)` for each 16 bytes of the tile
   /// that starts at `offset`.
   template <class Visit>
   void for_each_piece(uint32_t offset, Visit visit) const {
@@ -56,7 +56,7 @@ struct Box {
   step.engine.abort({.kind = kind,
                      .object = object,
                      .message = message,
-                     .parties = {step.engine.party(step.thread().deed(), "issues the copy")},
+                     .parties = {step.engine.party(step.thread().event(), "issues the copy")},
                      .fix = fix});
 }
 
@@ -114,10 +114,9 @@ Place shared_at(Block& block, uint32_t offset) { return {block.shared.data() + o
 
 void load_into(const Step& step, const Box& box, bool tracked, uint32_t destination, uint32_t barrier_address) {
   Engine& engine = step.engine;
-  const Place image =
-      locate(engine, step.thread(), {Space::cluster, destination, box.bytes, 128, step.site.op->buffer});
+  const Place tile = locate(engine, step.thread(), {Space::cluster, destination, box.bytes, 128, step.site.op->buffer});
   MBarrier& barrier = find_barrier(engine, step.thread(), Space::cluster, barrier_address);
-  Block& block = *image.block;
+  Block& block = *tile.block;
   if (barrier.block != &block &&
       (step.site.entry->family != "tma.pair_load" || barrier.block->rank != (block.rank ^ 1))) {
     fault(step, Finding::Kind::barrier_misuse, name_of(barrier),
@@ -125,8 +124,8 @@ void load_into(const Step& step, const Box& box, bool tracked, uint32_t destinat
                  barrier.block->rank),
           "use a barrier of the block that is written, or with tma_pair_load, of its pair");
   }
-  const Deed deed =
-      start_copy(engine, step.thread(), barrier, box.bytes, [&engine, box, &block, start = image.offset()] {
+  const ThreadEvent event =
+      start_copy(engine, step.thread(), barrier, box.bytes, [&engine, box, &block, start = tile.offset()] {
         box.for_each_piece(start, [&](uint32_t offset, const uint8_t* source, size_t inside) {
           if (inside == 16) return write(engine, &block.shared[offset], source, 16);
           std::array<uint8_t, 16> padded{};
@@ -137,11 +136,11 @@ void load_into(const Step& step, const Box& box, bool tracked, uint32_t destinat
   if (!engine.checks) return;
   std::vector<uint32_t> offsets;
   offsets.reserve(box.bytes / 16);
-  box.for_each_piece(image.offset(), [&](uint32_t offset, uint8_t* source, size_t inside) {
+  box.for_each_piece(tile.offset(), [&](uint32_t offset, uint8_t* source, size_t inside) {
     offsets.push_back(offset);
-    if (tracked && inside != 0) touch(engine, step.threads, {.deed = deed, .async_proxy = true}, {source}, inside);
+    if (tracked && inside != 0) touch(engine, step.threads, {.event = event, .async_proxy = true}, {source}, inside);
   });
-  touch_pieces(engine, step.threads, {.deed = deed, .writes = true, .async_proxy = true}, block, offsets);
+  touch_pieces(engine, step.threads, {.event = event, .writes = true, .async_proxy = true}, block, offsets);
 }
 
 // {rank, multicast}: map, destination, barrier, coordinates..., mask
@@ -169,15 +168,15 @@ Stamp open_group(Step& step) {
   Thread& thread = step.thread();
   const Stamp group{thread.block->id, thread.bulk_groups + 1, thread.index, Track::bulk_read};
   thread.count(Track::bulk_issued) = group.epoch;
-  visit(step.engine, step.block(), thread.deed(group));
+  visit(step.engine, step.block(), thread.event(group));
   return group;
 }
 
 void touch_stored(Step& step, const Stamp& group, Combine combine, Place from, Place to, size_t bytes) {
   const Thread& thread = step.thread();
-  touch(step.engine, step.threads, {.deed = thread.deed(group), .async_proxy = true}, from, bytes);
+  touch(step.engine, step.threads, {.event = thread.event(group), .async_proxy = true}, from, bytes);
   touch(step.engine, step.threads,
-        {.deed = thread.deed(group.on(Track::bulk_write)),
+        {.event = thread.event(group.on(Track::bulk_write)),
          .writes = true,
          .async_proxy = true,
          .atomic = combine != Combine::none,
@@ -188,25 +187,25 @@ void touch_stored(Step& step, const Stamp& group, Combine combine, Place from, P
 void store_box(Step& step, const Box& box, Combine combine) {
   Engine& engine = step.engine;
   Thread& thread = step.thread();
-  const Place image = locate(engine, thread, {Space::shared, step.operand(1), box.bytes, 128, step.site.op->buffer});
+  const Place tile = locate(engine, thread, {Space::shared, step.operand(1), box.bytes, 128, step.site.op->buffer});
   const Stamp group = open_group(step);
   // The hardware clips stores in whole pieces.
-  box.for_each_piece(image.offset(), [&](uint32_t offset, uint8_t* destination, size_t inside) {
+  box.for_each_piece(tile.offset(), [&](uint32_t offset, uint8_t* destination, size_t inside) {
     const Place to{.data = destination, .multicast = box.start != box.map.address};
     if (inside != 0) touch_stored(step, group, combine, shared_at(step.block(), offset), to, 16);
   });
-  const auto read = [&engine, box, combine, image]() -> std::function<void()> {
+  const auto read = [&engine, box, combine, tile]() -> std::function<void()> {
     std::vector<std::pair<uint8_t*, std::array<uint8_t, 16>>> pieces;
-    box.for_each_piece(image.offset(), [&](uint32_t offset, uint8_t* destination, size_t inside) {
+    box.for_each_piece(tile.offset(), [&](uint32_t offset, uint8_t* destination, size_t inside) {
       if (inside != 0)
         std::memcpy(pieces.emplace_back(destination, std::array<uint8_t, 16>{}).second.data(),
-                    &image.block->shared[offset], 16);
+                    &tile.block->shared[offset], 16);
     });
     return [&engine, pieces = std::move(pieces), combine, type = box.map.type] {
       for (const auto& [destination, bytes] : pieces) combine_into(engine, destination, bytes, combine, type);
     };
   };
-  thread.bulk_stores.push_back({.deed = thread.deed(group), .read = read});
+  thread.bulk_stores.push_back({.event = thread.event(group), .read = read});
 }
 
 // {rank, Combine}: map, source, coordinates...
@@ -245,7 +244,7 @@ void bulk_store(Step& step) {
       combine_into(engine, to.data, values, combine, type);
     };
   };
-  thread.bulk_stores.push_back({.deed = thread.deed(group), .read = read});
+  thread.bulk_stores.push_back({.event = thread.event(group), .read = read});
 }
 
 // destination, source, bytes, barrier
@@ -255,10 +254,11 @@ void bulk_load(Step& step) {
   const Place to = locate(step.engine, thread, {Space::cluster, step.operand(0), bytes, 16, step.site.op->buffer});
   const Place from = locate(step.engine, thread, {Space::global, step.operand(1), bytes, 16});
   MBarrier& barrier = find_barrier(step.engine, thread, Space::cluster, step.operand(3));
-  const Deed deed = start_copy(step.engine, thread, barrier, static_cast<int64_t>(bytes),
-                               [&engine = step.engine, to, from, bytes] { write(engine, to.data, from.data, bytes); });
-  touch(step.engine, step.threads, {.deed = deed, .writes = true, .async_proxy = true}, to, bytes);
-  touch(step.engine, step.threads, {.deed = deed, .async_proxy = true}, from, bytes);
+  const ThreadEvent event =
+      start_copy(step.engine, thread, barrier, static_cast<int64_t>(bytes),
+                 [&engine = step.engine, to, from, bytes] { write(engine, to.data, from.data, bytes); });
+  touch(step.engine, step.threads, {.event = event, .writes = true, .async_proxy = true}, to, bytes);
+  touch(step.engine, step.threads, {.event = event, .async_proxy = true}, from, bytes);
 }
 
 // {groups left pending, only until read}
@@ -266,7 +266,7 @@ void bulk_wait(Step& step) {
   Thread& thread = step.thread();
   const auto over = static_cast<uint32_t>(std::max<int64_t>(0, int64_t{thread.bulk_groups} - step.attribute(0)));
   std::vector<Thread::BulkStore>& stores = thread.bulk_stores;
-  const auto is_over = [&](const Thread::BulkStore& store) { return store.deed.stamp.epoch <= over; };
+  const auto is_over = [&](const Thread::BulkStore& store) { return store.event.stamp.epoch <= over; };
   for (uint32_t& next = thread.bulk_stores_read; next < stores.size() && is_over(stores[next]); ++next)
     stores[next].write = stores[next].read();
   thread.count(Track::bulk_read) = std::max(thread.count(Track::bulk_read), over);

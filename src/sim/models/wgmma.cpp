@@ -84,7 +84,7 @@ void check_reads(const Step& step, const SharedMatrix& matrix, bool is_a) {
     const std::span<Thread> readers = step.threads.subspan(part * 32, 128 / parts);
     const Stamp stamp{block.id, group, static_cast<uint16_t>(readers[0].warp()),
                       is_a ? Track::wgmma : Track::wgmma_of_four};
-    touch_pieces(step.engine, readers, {.deed = readers[0].deed(stamp), .async_proxy = true}, block,
+    touch_pieces(step.engine, readers, {.event = readers[0].event(stamp), .async_proxy = true}, block,
                  std::span(pieces).subspan(part * pieces.size() / parts, pieces.size() / parts));
   }
 }
@@ -206,8 +206,8 @@ void multiply(Step& step) {
     if (std::equal(thread.in, thread.in + operands, step.thread().in)) continue;
     step.engine.abort({.kind = Finding::Kind::divergence,
                        .message = "the threads of a warpgroup give one wgmma different descriptors or flags",
-                       .parties = {step.engine.party(step.thread().deed(), "gives one set"),
-                                   step.engine.party(thread.deed(), "gives another")},
+                       .parties = {step.engine.party(step.thread().event(), "gives one set"),
+                                   step.engine.party(thread.event(), "gives another")},
                        .fix = "cut the operands by the warpgroup's index, not by the warp's or the thread's"});
   }
   if (step.engine.checks) hold_registers(step);

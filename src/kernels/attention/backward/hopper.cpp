@@ -146,9 +146,9 @@ class Loader {
 };
 
 /// One of the two warpgroups. A step's scores and their gradients take turns in one accumulator.
-class Differentiator {
+class MmaWarpgroup {
  public:
-  Differentiator(const BackwardParameters& pass, Stages& stages, const Value& group)
+  MmaWarpgroup(const BackwardParameters& pass, Stages& stages, const Value& group)
       : pass_(pass),
         form_(pass.form),
         type_(form_.attention.type),
@@ -311,9 +311,9 @@ Kernel record_hopper_backward(const Target& target, const BackwardForm& form) {
       });
     });
     role("differentiate", {4 * kGroups, form.is_fused() ? 208 : 224}, [&](const Value& group) {
-      Differentiator differentiator(pass, stages, group);
+      MmaWarpgroup warpgroup(pass, stages, group);
       wait_for_previous_kernel();
-      tiles.for_each([&](const WorkTile& tile) { differentiator.run(pass.resident_of(tile)); });
+      tiles.for_each([&](const WorkTile& tile) { warpgroup.run(pass.resident_of(tile)); });
     });
   });
 }

@@ -87,9 +87,9 @@ class CacheLoader {
 int first_steps(const Stages& stages) { return stages.latent_ring.stages(); }
 
 /// The first warpgroup.
-class Scorer {
+class ScoreWarpgroup {
  public:
-  Scorer(const DecodeParameters& decode, const Stages& stages)
+  ScoreWarpgroup(const DecodeParameters& decode, const Stages& stages)
       : decode_(decode),
         config_(decode.form.config),
         stages_(stages),
@@ -235,10 +235,10 @@ Kernel record_latent_decode(const Target& target, const DecodeForm& form) {
     decode.set_grid();
     const Stages stages(form.config, form.attention.type);
     role("score", {.warps = 4, .registers = 184}, [&] {
-      Scorer scorer(decode, stages);
+      ScoreWarpgroup warpgroup(decode, stages);
       wait_for_previous_kernel();
       release_next_kernel();
-      decode.for_each_segment(warp_in_role() == 0, [&](const Segment& segment) { scorer.score(segment); });
+      decode.for_each_segment(warp_in_role() == 0, [&](const Segment& segment) { warpgroup.score(segment); });
     });
     role("sum", {.warps = 8, .registers = 160}, [&](const Value& half) {
       wait_for_previous_kernel();

@@ -138,9 +138,9 @@ void load_pages(const ForwardParameters& pass, const TileSource& tiles, const St
 }
 
 /// A warpgroup that multiplies.
-class Attender {
+class MmaWarpgroup {
  public:
-  Attender(const ForwardParameters& pass, const TileSource& tiles, Stages& stages, const Value& group)
+  MmaWarpgroup(const ForwardParameters& pass, const TileSource& tiles, Stages& stages, const Value& group)
       : pass_(pass),
         form_(pass.form),
         type_(form_.attention.type),
@@ -296,10 +296,10 @@ void hopper_forward(Signature& sig, const ForwardForm& form) {
   });
   const int for_attending = groups == 3 ? 160 : (groups == 2 ? (504 - for_loading) / 2 : 240);
   role("attend", {4 * groups, for_attending}, [&](const Value& group) {
-    Attender attender(pass, *tiles, stages, group);
+    MmaWarpgroup warpgroup(pass, *tiles, stages, group);
     wait_for_previous_kernel();
-    if (!form.is_uneven()) return attender.run();
-    if_(tiles->has_tile(constant(i32, 0)), [&] { attender.run(); });
+    if (!form.is_uneven()) return warpgroup.run();
+    if_(tiles->has_tile(constant(i32, 0)), [&] { warpgroup.run(); });
   });
 }
 
