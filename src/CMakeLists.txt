@@ -11,5 +11,5 @@ set_source_files_properties(op/host_compiler.cpp PROPERTIES
 
 # The simulator's inner loops are optimised in every build.
 heddle_sources(simulator sim)
-list(FILTER simulator INCLUDE REGEX "clock|engine|matrix|races|state|sim/memory|models/(memory|mbarrier|mma|tma|wgmma)")
+list(FILTER simulator INCLUDE REGEX "clock|engine|matrix|races|state|sim/memory|models/(memory|mbarrier|mma|tma|wgmma)[.]")
 set_source_files_properties(${simulator} PROPERTIES COMPILE_OPTIONS "-O2;-ftree-vectorize" SKIP_PRECOMPILE_HEADERS ON)

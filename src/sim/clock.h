@@ -150,6 +150,13 @@ class Clock {
   Shared<std::array<Shared<Rows>, static_cast<size_t>(Track::count)>> tracks_;
 };
 
+/// What releases have published to whoever acquires next.
+struct Released {
+  Clock clock;
+  /// The last thread's clock that was joined in; the next thread's is usually the same.
+  Clock last;
+};
+
 /// This thread's clocks remember their joins. These drop the ones that have not been asked for lately, and all of them.
 void age_joins();
 void forget_joins();

@@ -6,7 +6,7 @@
 
 #include "runtime/support.h"
 #include "src/sim/engine.h"
-#include "src/sim/multicast.h"
+#include "src/sim/models/multicast.h"
 
 namespace heddle::sim {
 

@@ -2,12 +2,12 @@
 
 #include "runtime/support.h"
 #include "src/sim/banks.h"
-#include "src/sim/mbarrier.h"
 #include "src/sim/memory.h"
 #include "src/sim/models/checks.h"
-#include "src/sim/multicast.h"
+#include "src/sim/models/mbarrier.h"
+#include "src/sim/models/multicast.h"
+#include "src/sim/models/tensor_memory.h"
 #include "src/sim/outline.h"
-#include "src/sim/tensor_memory.h"
 
 namespace heddle::sim {
 
@@ -22,7 +22,7 @@ void report_early_exit(Engine& engine, const Block& block, const ThreadEvent& vi
                               engine.party(block.last_exit.value_or(visitor), "exits without waiting for it")}};
   if (visitor.stamp.track == Track::bulk_read) {
     finding.message = "a block may exit before a TMA store has read its shared memory";
-    finding.fix = block.threads[visitor.thread].bulk_groups < visitor.stamp.epoch
+    finding.fix = block.threads[visitor.thread].bulk.groups < visitor.stamp.epoch
                       ? "the issuing thread calls commit_stores, and then wait_stores_read(0), before it ends"
                       : "the issuing thread calls wait_stores_read(0) before it ends";
   } else if (visitor.stamp.track == Track::barrier) {
@@ -75,16 +75,16 @@ void retire_thread(Engine& engine, Thread& thread) {
   // Only others' accesses and asynchronous ones need what the threads knew at their end.
   if (!block.visitors.empty()) thread.release(block.exited);
   if (thread.listened && !engine.concurrent_runs().empty()) block.run->learnt.join(thread.clock);
-  const Warpgroup& warpgroup = block.warpgroups[thread.index / 128];
-  if (!engine.checks || warpgroup.pending.empty()) return;
-  const Warpgroup::Use& last = warpgroup.held.back();
+  const Wgmmas& wgmmas = block.warpgroups[thread.index / 128].wgmmas;
+  if (!engine.checks || wgmmas.pending.empty()) return;
+  const Wgmmas::Use& last = wgmmas.held.back();
   engine.report(
       {.kind = Finding::Kind::early_exit,
        .message = "a thread exits while a wgmma is in flight",
        .parties = {engine.party({.op = last.op, .block = block.id, .thread = thread.index}, "issues the wgmma"),
                    engine.party(thread.event(), "exits without waiting for it")},
-       .fix = last.group > warpgroup.committed ? "call wgmma_commit, and then wgmma_wait(0), before the end"
-                                               : "call wgmma_wait(0) before the end"});
+       .fix = last.group > wgmmas.committed ? "call wgmma_commit, and then wgmma_wait(0), before the end"
+                                            : "call wgmma_wait(0) before the end"});
 }
 
 void retire_block(Engine& engine, Block& block) {
@@ -102,8 +102,8 @@ void retire_block(Engine& engine, Block& block) {
                    .fix = "free all of it before the end"});
   }
   for (Thread& thread : block.threads) {
-    for (Thread::BulkStore& store : thread.bulk_stores) (store.write ? store.write : store.read())();
-    thread.bulk_stores.clear();
+    for (BulkStores::Store& store : thread.bulk.pending) (store.write ? store.write : store.read())();
+    thread.bulk.pending.clear();
     if (thread.lane() == 0) settle_bank_accesses(engine, thread);
   }
 }

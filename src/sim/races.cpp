@@ -5,8 +5,8 @@
 
 #include "runtime/support.h"
 #include "src/sim/advice.h"
-#include "src/sim/mbarrier.h"
 #include "src/sim/memory.h"
+#include "src/sim/models/mbarrier.h"
 
 namespace heddle::sim {
 

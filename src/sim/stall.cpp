@@ -2,9 +2,9 @@
 
 #include "runtime/support.h"
 #include "src/sim/advice.h"
-#include "src/sim/mbarrier.h"
 #include "src/sim/memory.h"
 #include "src/sim/models/checks.h"
+#include "src/sim/models/mbarrier.h"
 
 namespace heddle::sim {
 

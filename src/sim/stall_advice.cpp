@@ -3,8 +3,8 @@
 #include "runtime/support.h"
 #include "src/sim/advice.h"
 #include "src/sim/memory.h"
-#include "src/sim/multicast.h"
-#include "src/sim/tensor_memory.h"
+#include "src/sim/models/multicast.h"
+#include "src/sim/models/tensor_memory.h"
 
 namespace heddle::sim {
 

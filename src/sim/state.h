@@ -1,6 +1,7 @@
 #pragma once
 
-// The simulated machine's parts, from a launch down to a thread.
+// The simulated machine's parts, from a launch down to a thread. What a feature keeps in them is declared beside
+// its model.
 
 #include <array>
 #include <deque>
@@ -17,6 +18,11 @@
 #include "runtime/backend.h"
 #include "src/sim/history.h"
 #include "src/sim/host_code.h"
+#include "src/sim/models/cp_async_state.h"
+#include "src/sim/models/mbarrier_state.h"
+#include "src/sim/models/threads_state.h"
+#include "src/sim/models/tma_state.h"
+#include "src/sim/models/wgmma_state.h"
 
 namespace heddle::sim {
 
@@ -55,13 +61,6 @@ struct Code {
   bool has_raw_accesses = false;
 };
 
-/// What releases have published to whoever acquires next.
-struct Released {
-  Clock clock;
-  /// The last thread's clock that was joined in; the next thread's is usually the same.
-  Clock last;
-};
-
 struct Thread {
   enum class State : uint8_t { ready, running, gathering, waiting, looping, exited };
 
@@ -91,27 +90,8 @@ struct Thread {
   Clock fenced, observed;
   Scope fenced_scope = Scope::block, observed_scope = Scope::block;
 
-  /// Its bulk stores, oldest first. `read` takes the source and returns the writing.
-  struct BulkStore {
-    ThreadEvent event;
-    std::function<std::function<void()>()> read;
-    std::function<void()> write;
-  };
-  std::vector<BulkStore> bulk_stores;
-  /// How many of them have read their source, and how many groups it has committed.
-  uint32_t bulk_stores_read = 0, bulk_groups = 0;
-
-  /// Its cp.async copies that have not landed, oldest first. Each commit and each arrival ends a batch of them.
-  struct AsyncCopy {
-    uint8_t* to;
-    const uint8_t* from;
-    uint32_t batch;
-    uint8_t bytes, source_bytes;
-  };
-  std::vector<AsyncCopy> copies;
-  uint32_t copy_batches = 0;
-  /// The last batch of each group that no wait has covered.
-  std::vector<uint32_t> copy_groups;
+  BulkStores bulk;
+  CpAsyncCopies cp_async;
 
   int lane() const { return index % 32; }
   int warp() const { return index / 32; }
@@ -151,105 +131,9 @@ struct Warp {
 };
 
 struct Warpgroup {
-  /// Registers, with the op that last used them.
-  struct Use {
-    ir::RegisterSpan span;
-    uint32_t op = 0;
-    bool writes = false;
-    /// Of a wgmma's registers: the commit group that it belongs to.
-    uint32_t group = 0;
-    uint16_t thread = 0;
-  };
-  struct Multiply {
-    uint32_t group = 0;
-    std::function<void()> complete;
-  };
-
   Rendezvous rendezvous;
   int registers = 0;
-  uint32_t committed = 0, retired = 0, committed_at_wait = 0;
-  std::deque<Multiply> pending;
-  /// Held by wgmmas; and touched by threads since the last wgmma.fence.
-  std::vector<Use> held, touched;
-};
-
-struct MBarrier {
-  Block* block = nullptr;
-  uint32_t offset = 0;
-  /// Its place in the clocks.
-  uint16_t number = 0;
-  ThreadEvent initialised;
-  /// The last clock found to know that; the next thread's is usually the same.
-  std::optional<Clock> last_user;
-  int64_t arrivals = 0, pending = 0;
-  /// In this phase: bytes expected, those that copies have set out to deliver, and those that have landed.
-  int64_t expected_bytes = 0, issued_bytes = 0, landed_bytes = 0;
-  /// Arrivals that copies and MMAs in flight will make.
-  int64_t promised = 0;
-  uint32_t phases = 0;
-  bool polled = false;
-  /// Some wait has seen the end of the last finished phase.
-  bool was_seen = true;
-  /// The engine's `period` when a phase last ended.
-  uint64_t ended_in = 0;
-  /// What first ended a phase when no wait had seen the one before; and what has written over the barrier.
-  std::optional<ThreadEvent> outran, overwritten;
-
-  Released released;
-  /// What the last finished phase publishes.
-  Clock published;
-  /// What must have happened for this phase to end: also what the issuers of its copies knew.
-  Released causes;
-  std::vector<ThreadEvent> arrivers, earlier_arrivers, promisers;
-  struct Copy {
-    ThreadEvent event;
-    int64_t bytes = 0;
-  };
-  std::vector<Copy> copies;
-  bool earlier_had_copies = false;
-  std::optional<ThreadEvent> expecter;
-  std::vector<Thread*> waiters;
-  /// The waits that the last finished phase let through, each with its warp's next step.
-  struct PassedWait {
-    ThreadEvent wait;
-    uint32_t next_step = 0;
-
-    /// Whether whoever has this clock can be sure that the wait is over.
-    bool is_over(const Clock& clock) const {
-      return clock.passed(wait.stamp) || clock.reached(wait.stamp.on(Track::progress)) ||
-             clock.reached({wait.block, next_step, static_cast<uint16_t>(wait.thread / 32), Track::warp_step});
-    }
-  };
-  std::vector<PassedWait> passed;
-  /// By thread, for the advice: its last wait, the phases that had ended then, and whether it had seen as much before.
-  struct LastWait {
-    uint32_t op = kKernelEnd, phases = 0;
-    bool repeated = false;
-  };
-  std::vector<LastWait> last_waits;
-
-  /// The end of this phase.
-  Stamp phase_end() const;
-};
-
-/// A named barrier, or a cluster's.
-struct CountingBarrier {
-  int expected = 0, arrived = 0;
-  uint32_t rounds = 0;
-  /// A bit for each warp that has come in this round, for each that waits in it, and for each that waited in the last.
-  uint32_t warps = 0, waiting = 0, waited = 0;
-  Released released;
-  Clock published;
-  std::vector<Thread*> waiters;
-  /// The warps' arrivals in this round and in the last, each stamped with its warp's step.
-  std::vector<ThreadEvent> arrivals, earlier_arrivals;
-};
-
-/// A thread's last acquire of a tensor map in global memory.
-struct MapAcquire {
-  ThreadEvent event;
-  /// All that the thread knew then.
-  Clock known;
+  Wgmmas wgmmas;
 };
 
 struct Block {
@@ -295,16 +179,6 @@ struct Block {
   std::span<Thread> threads_from(size_t first, size_t count) {
     return std::span(threads).subspan(first, std::min(count, threads.size() - first));
   }
-};
-
-/// A multicast load that some of its blocks have yet to make.
-struct Multicast {
-  ThreadEvent first;
-  /// A bit for the rank of each of those blocks.
-  uint32_t missing = 0;
-  /// What all must agree on. The source is the tensor's address, and then the position in it.
-  uint32_t barrier = 0;
-  std::vector<int64_t> source;
 };
 
 struct Cluster {

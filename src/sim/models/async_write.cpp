@@ -1,8 +1,8 @@
 #include <cstring>
 
 #include "runtime/support.h"
-#include "src/sim/mbarrier.h"
 #include "src/sim/memory.h"
+#include "src/sim/models/mbarrier.h"
 #include "src/sim/models/models.h"
 
 namespace heddle::sim {

@@ -4,8 +4,8 @@
 
 #include "runtime/support.h"
 #include "src/sim/banks.h"
-#include "src/sim/mbarrier.h"
 #include "src/sim/memory.h"
+#include "src/sim/models/mbarrier.h"
 #include "src/sim/models/models.h"
 
 namespace heddle::sim {
@@ -17,13 +17,13 @@ Stamp end_of_batch(const Thread& thread, uint32_t batch) {
 }
 
 void land(Engine& engine, Thread& thread, uint32_t last_batch) {
-  auto copy = thread.copies.begin();
-  for (; copy != thread.copies.end() && copy->batch <= last_batch; ++copy) {
+  auto copy = thread.cp_async.pending.begin();
+  for (; copy != thread.cp_async.pending.end() && copy->batch <= last_batch; ++copy) {
     std::array<uint8_t, 16> padded{};
     std::copy_n(copy->from, copy->source_bytes, padded.begin());
     write(engine, copy->to, padded.data(), copy->bytes);
   }
-  thread.copies.erase(thread.copies.begin(), copy);
+  thread.cp_async.pending.erase(thread.cp_async.pending.begin(), copy);
 }
 
 // {bytes}: shared address, global address, bytes to read
@@ -44,7 +44,7 @@ void copy(Step& step) {
   const Place to = locate(engine, thread, {Space::shared, step.operand(0), bytes, bytes, step.site.op->buffer});
   if (engine.options.count_bank_conflicts)
     note_bank_access(thread, step.site.id, static_cast<uint32_t>(step.operand(0)), bytes);
-  const ThreadEvent event = thread.event(end_of_batch(thread, thread.copy_batches + 1));
+  const ThreadEvent event = thread.event(end_of_batch(thread, thread.cp_async.batches + 1));
   thread.count(Track::copy_issued) = event.stamp.epoch;
   Place from;
   if (source_bytes != 0) {
@@ -52,13 +52,13 @@ void copy(Step& step) {
     touch(engine, step.threads, {.event = event}, from, source_bytes);
   }
   touch(engine, step.threads, {.event = event, .writes = true}, to, bytes);
-  thread.copies.push_back({to.data, from.data, event.stamp.epoch, bytes, static_cast<uint8_t>(source_bytes)});
+  thread.cp_async.pending.push_back({to.data, from.data, event.stamp.epoch, bytes, static_cast<uint8_t>(source_bytes)});
 }
 
 // {groups left pending}
 void wait(Step& step) {
   Thread& thread = step.thread();
-  std::vector<uint32_t>& groups = thread.copy_groups;
+  std::vector<uint32_t>& groups = thread.cp_async.groups;
   const int64_t over = std::ssize(groups) - step.attribute(0);
   if (over <= 0) return;
   land(step.engine, thread, thread.count(Track::copy) = groups[over - 1]);
@@ -70,7 +70,7 @@ void arrive(Step& step) {
   Thread& thread = step.thread();
   MBarrier& barrier = find_barrier(engine, thread, Space::shared, step.operand(0), step.site.op->buffer);
   const ThreadEvent event = promise_arrival(engine, thread, barrier);
-  engine.start_transfer({&barrier, [&engine, &thread, &barrier, event, batch = ++thread.copy_batches] {
+  engine.start_transfer({&barrier, [&engine, &thread, &barrier, event, batch = ++thread.cp_async.batches] {
                            land(engine, thread, batch);
                            barrier.released.clock.raise(end_of_batch(thread, batch));
                            keep_promise(engine, barrier, event);
@@ -80,7 +80,8 @@ void arrive(Step& step) {
 Models cp_async_models() {
   return {
       {"cp_async", copy},
-      {"cp_async.commit", [](Step& step) { step.thread().copy_groups.push_back(++step.thread().copy_batches); }},
+      {"cp_async.commit",
+       [](Step& step) { step.thread().cp_async.groups.push_back(++step.thread().cp_async.batches); }},
       {"cp_async.wait", wait},
       {"cp_async.arrive", arrive},
   };

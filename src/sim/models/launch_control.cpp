@@ -1,7 +1,7 @@
 // The hardware's reply is opaque. Ours is the first block's position, or three times -1.
 
-#include "src/sim/mbarrier.h"
 #include "src/sim/memory.h"
+#include "src/sim/models/mbarrier.h"
 #include "src/sim/models/models.h"
 
 namespace heddle::sim {

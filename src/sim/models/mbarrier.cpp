@@ -1,4 +1,4 @@
-#include "src/sim/mbarrier.h"
+#include "src/sim/models/mbarrier.h"
 
 #include "runtime/support.h"
 #include "src/sim/memory.h"

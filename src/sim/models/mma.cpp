@@ -1,5 +1,5 @@
 #include "runtime/support.h"
-#include "src/sim/matrix.h"
+#include "src/sim/models/matrix.h"
 #include "src/sim/models/models.h"
 
 namespace heddle::sim {

@@ -1,6 +1,7 @@
 #pragma once
 
-// What each instruction does. The files here mirror those of the instruction table.
+// What each instruction does. The models here mirror the files of the instruction table, and beside each lie the
+// state and the checks of its feature.
 
 #include "src/sim/engine.h"
 

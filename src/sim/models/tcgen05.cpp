@@ -3,11 +3,11 @@
 #include <cstring>
 
 #include "runtime/support.h"
-#include "src/sim/matrix.h"
-#include "src/sim/mbarrier.h"
 #include "src/sim/memory.h"
+#include "src/sim/models/matrix.h"
+#include "src/sim/models/mbarrier.h"
 #include "src/sim/models/models.h"
-#include "src/sim/tensor_memory.h"
+#include "src/sim/models/tensor_memory.h"
 
 namespace heddle::sim {
 

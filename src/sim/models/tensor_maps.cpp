@@ -1,6 +1,6 @@
 // A map in memory is 128 bytes of the simulator's own form, so that kernels can copy it as they can the hardware's.
 
-#include "src/sim/tensor_maps.h"
+#include "src/sim/models/tensor_maps.h"
 
 #include "runtime/support.h"
 #include "src/sim/memory.h"
@@ -211,7 +211,7 @@ TensorMapFields fetch_tensor_map(const Step& step) {
   if (launch_map(step) || !step.engine.checks) return find_tensor_map(step);
   Thread& thread = step.thread();
   const Place place = locate_named_map(step);
-  thread.count(Track::bulk_issued) = thread.bulk_groups + 1;
+  thread.count(Track::bulk_issued) = thread.bulk.groups + 1;
   const Stamp group = thread.now(Track::bulk_issued).on(Track::bulk_read);
   touch(step.engine, step.threads, {.event = thread.event(group)}, place, kMapBytes);
   const TensorMapFields map = read_map(step, place).fields;

@@ -5,11 +5,11 @@
 #include <cstring>
 
 #include "runtime/support.h"
-#include "src/sim/mbarrier.h"
 #include "src/sim/memory.h"
+#include "src/sim/models/mbarrier.h"
 #include "src/sim/models/models.h"
-#include "src/sim/multicast.h"
-#include "src/sim/tensor_maps.h"
+#include "src/sim/models/multicast.h"
+#include "src/sim/models/tensor_maps.h"
 
 namespace heddle::sim {
 
@@ -166,7 +166,7 @@ void gather(Step& step) {
 /// The group that a store joins. Its block must outlive the group's reading.
 Stamp open_group(Step& step) {
   Thread& thread = step.thread();
-  const Stamp group{thread.block->id, thread.bulk_groups + 1, thread.index, Track::bulk_read};
+  const Stamp group{thread.block->id, thread.bulk.groups + 1, thread.index, Track::bulk_read};
   thread.count(Track::bulk_issued) = group.epoch;
   visit(step.engine, step.block(), thread.event(group));
   return group;
@@ -205,7 +205,7 @@ void store_box(Step& step, const Box& box, Combine combine) {
       for (const auto& [destination, bytes] : pieces) combine_into(engine, destination, bytes, combine, type);
     };
   };
-  thread.bulk_stores.push_back({.event = thread.event(group), .read = read});
+  thread.bulk.pending.push_back({.event = thread.event(group), .read = read});
 }
 
 // {rank, Combine}: map, source, coordinates...
@@ -244,7 +244,7 @@ void bulk_store(Step& step) {
       combine_into(engine, to.data, values, combine, type);
     };
   };
-  thread.bulk_stores.push_back({.event = thread.event(group), .read = read});
+  thread.bulk.pending.push_back({.event = thread.event(group), .read = read});
 }
 
 // destination, source, bytes, barrier
@@ -264,16 +264,16 @@ void bulk_load(Step& step) {
 // {groups left pending, only until read}
 void bulk_wait(Step& step) {
   Thread& thread = step.thread();
-  const auto over = static_cast<uint32_t>(std::max<int64_t>(0, int64_t{thread.bulk_groups} - step.attribute(0)));
-  std::vector<Thread::BulkStore>& stores = thread.bulk_stores;
-  const auto is_over = [&](const Thread::BulkStore& store) { return store.event.stamp.epoch <= over; };
-  for (uint32_t& next = thread.bulk_stores_read; next < stores.size() && is_over(stores[next]); ++next)
+  const auto over = static_cast<uint32_t>(std::max<int64_t>(0, int64_t{thread.bulk.groups} - step.attribute(0)));
+  std::vector<BulkStores::Store>& stores = thread.bulk.pending;
+  const auto is_over = [&](const BulkStores::Store& store) { return store.event.stamp.epoch <= over; };
+  for (uint32_t& next = thread.bulk.read; next < stores.size() && is_over(stores[next]); ++next)
     stores[next].write = stores[next].read();
   thread.count(Track::bulk_read) = std::max(thread.count(Track::bulk_read), over);
   if (step.attribute(1) != 0) return;
   const auto rest = std::ranges::find_if_not(stores, is_over);
-  std::for_each(stores.begin(), rest, [](const Thread::BulkStore& store) { store.write(); });
-  thread.bulk_stores_read -= rest - stores.begin();
+  std::for_each(stores.begin(), rest, [](const BulkStores::Store& store) { store.write(); });
+  thread.bulk.read -= rest - stores.begin();
   stores.erase(stores.begin(), rest);
   thread.count(Track::bulk_write) = std::max(thread.count(Track::bulk_write), over);
 }
@@ -290,7 +290,7 @@ Models tma_models() {
       {"tma.prefetch", tensor_prefetch},
       {"bulk.load", bulk_load},
       {"bulk.store", bulk_store},
-      {"bulk.commit", [](Step& step) { ++step.thread().bulk_groups; }},
+      {"bulk.commit", [](Step& step) { ++step.thread().bulk.groups; }},
       {"bulk.wait", bulk_wait},
   };
 }

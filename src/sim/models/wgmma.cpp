@@ -3,19 +3,19 @@
 #include <cstring>
 
 #include "runtime/support.h"
-#include "src/sim/matrix.h"
 #include "src/sim/memory.h"
+#include "src/sim/models/matrix.h"
 #include "src/sim/models/models.h"
 
 namespace heddle::sim {
 
-using Use = Warpgroup::Use;
+using Use = Wgmmas::Use;
 
 namespace {
 
 constexpr uint32_t kRows = 64;
 
-Warpgroup& warpgroup_of(const Thread& thread) { return thread.block->warpgroups[thread.index / 128]; }
+Wgmmas& wgmmas_of(const Thread& thread) { return thread.block->warpgroups[thread.index / 128].wgmmas; }
 
 bool overlap(const ir::RegisterSpan& a, const ir::RegisterSpan& b) {
   return a.array == b.array && a.first < b.first + b.count && b.first < a.first + a.count;
@@ -34,11 +34,11 @@ void report_hazard(Engine& engine, const Thread& thread, const char* message,
   engine.report(std::move(finding));
 }
 
-std::string in_flight_fix(const Warpgroup& warpgroup, const Use& held) {
-  if (held.group > warpgroup.committed)
+std::string in_flight_fix(const Wgmmas& wgmmas, const Use& held) {
+  if (held.group > wgmmas.committed)
     return "close the wgmma's group with wgmma_commit, since wgmma_wait covers only closed groups";
-  const uint32_t later = warpgroup.committed - held.group;
-  if (warpgroup.committed_at_wait < held.group)
+  const uint32_t later = wgmmas.committed - held.group;
+  if (wgmmas.committed_at_wait < held.group)
     return detail::format("first call wgmma_wait({}), with the accumulator listed", later);
   return detail::format(
       "the last wait left its group pending: call wgmma_wait({}) first, with the accumulator listed; or, if the wgmmas "
@@ -49,17 +49,17 @@ std::string in_flight_fix(const Warpgroup& warpgroup, const Use& held) {
 /// Checks a wgmma's registers against what threads and other wgmmas have done with them, and holds them.
 void hold_registers(const Step& step) {
   const Thread& thread = step.thread();
-  Warpgroup& warpgroup = warpgroup_of(thread);
+  Wgmmas& wgmmas = wgmmas_of(thread);
   for (size_t run = 0; run < step.site.op->registers.size(); ++run) {
-    const Use mine{step.site.op->registers[run], step.site.id, run == 0, warpgroup.committed + 1, thread.index};
-    for (const Use& other : warpgroup.touched) {
+    const Use mine{step.site.op->registers[run], step.site.id, run == 0, wgmmas.committed + 1, thread.index};
+    for (const Use& other : wgmmas.touched) {
       if (!overlap(other.span, mine.span) || (!other.writes && !mine.writes)) continue;
       report_hazard(
           step.engine, thread, "a wgmma takes registers that were touched since the last wgmma fence",
           {{other, other.writes ? "writes the registers" : "reads the registers"}, {mine, "issues the wgmma"}},
           "call wgmma_fence between them");
     }
-    for (const Use& other : warpgroup.held) {
+    for (const Use& other : wgmmas.held) {
       const bool same_sum =
           mine.writes && other.writes && contains(mine.span, other.span) && contains(other.span, mine.span);
       if (!overlap(other.span, mine.span) || same_sum || (!other.writes && !mine.writes)) continue;
@@ -67,9 +67,9 @@ void hold_registers(const Step& step) {
                     {{other, "issues the first wgmma"}, {mine, "issues the second"}},
                     "call wgmma_wait between them, and list the accumulator");
     }
-    std::erase_if(warpgroup.held,
+    std::erase_if(wgmmas.held,
                   [&](const Use& other) { return other.writes == mine.writes && contains(mine.span, other.span); });
-    warpgroup.held.push_back(mine);
+    wgmmas.held.push_back(mine);
   }
 }
 
@@ -78,7 +78,7 @@ void check_reads(const Step& step, const SharedMatrix& matrix, bool is_a) {
   Block& block = step.block();
   const std::vector<uint32_t> pieces = matrix.pieces();
   locate_pieces(step.engine, step.thread(), pieces);
-  const uint32_t group = warpgroup_of(step.thread()).committed + 1;
+  const uint32_t group = wgmmas_of(step.thread()).committed + 1;
   const size_t parts = is_a ? 4 : 1;
   for (size_t part = 0; part < parts; ++part) {
     const std::span<Thread> readers = step.threads.subspan(part * 32, 128 / parts);
@@ -213,24 +213,23 @@ void multiply(Step& step) {
   if (step.engine.checks) hold_registers(step);
   if (!in_registers) check_reads(step, work.a, true);
   check_reads(step, work.b, false);
-  Warpgroup& warpgroup = warpgroup_of(step.thread());
-  warpgroup.pending.push_back({warpgroup.committed + 1, work});
-  for (Thread& thread : step.threads) thread.count(Track::wgmma_issued) = warpgroup.committed + 1;
+  Wgmmas& wgmmas = wgmmas_of(step.thread());
+  wgmmas.pending.push_back({wgmmas.committed + 1, work});
+  for (Thread& thread : step.threads) thread.count(Track::wgmma_issued) = wgmmas.committed + 1;
 }
 
 void wait(Step& step) {
-  Warpgroup& warpgroup = warpgroup_of(step.thread());
-  warpgroup.committed_at_wait = warpgroup.committed;
-  warpgroup.retired =
-      static_cast<uint32_t>(std::max<int64_t>(warpgroup.retired, int64_t{warpgroup.committed} - step.attribute(0)));
-  for (; !warpgroup.pending.empty() && warpgroup.pending.front().group <= warpgroup.retired;
-       warpgroup.pending.pop_front())
-    warpgroup.pending.front().complete();
-  for (Thread& thread : step.threads) thread.count(Track::wgmma) = warpgroup.retired;
+  Wgmmas& wgmmas = wgmmas_of(step.thread());
+  wgmmas.committed_at_wait = wgmmas.committed;
+  wgmmas.retired =
+      static_cast<uint32_t>(std::max<int64_t>(wgmmas.retired, int64_t{wgmmas.committed} - step.attribute(0)));
+  for (; !wgmmas.pending.empty() && wgmmas.pending.front().group <= wgmmas.retired; wgmmas.pending.pop_front())
+    wgmmas.pending.front().complete();
+  for (Thread& thread : step.threads) thread.count(Track::wgmma) = wgmmas.retired;
   // An accumulator that the wait does not list stays held: the compiler may move its uses above the wait.
-  std::erase_if(warpgroup.held, [&](const Use& use) {
+  std::erase_if(wgmmas.held, [&](const Use& use) {
     const auto lists = [&](const ir::RegisterSpan& span) { return contains(span, use.span); };
-    return use.group <= warpgroup.retired && (!use.writes || std::ranges::any_of(step.site.op->registers, lists));
+    return use.group <= wgmmas.retired && (!use.writes || std::ranges::any_of(step.site.op->registers, lists));
   });
 }
 
@@ -242,27 +241,27 @@ void touch_registers(Engine& engine, Thread& thread, uint32_t op) {
   const Use mine{
       declares ? ir::RegisterSpan{op, 0, static_cast<uint32_t>(access.operands.size())} : access.registers[0], op,
       access.opcode != ir::Opcode::get, 0, thread.index};
-  Warpgroup& warpgroup = warpgroup_of(thread);
-  for (const Use& held : warpgroup.held) {
+  Wgmmas& wgmmas = wgmmas_of(thread);
+  for (const Use& held : wgmmas.held) {
     if (!overlap(held.span, mine.span) || (!held.writes && !mine.writes)) continue;
-    const bool retired = held.group <= warpgroup.retired;
+    const bool retired = held.group <= wgmmas.retired;
     if (retired && mine.writes) continue;
     report_hazard(engine, thread,
                   retired ? "an accumulator is read after a wait that does not list it"
                           : "registers are touched while a wgmma that holds them is in flight",
                   {{held, "issues the wgmma"}, {mine, mine.writes ? "writes the registers" : "reads the registers"}},
-                  retired ? "pass the accumulator to wgmma_wait" : in_flight_fix(warpgroup, held));
+                  retired ? "pass the accumulator to wgmma_wait" : in_flight_fix(wgmmas, held));
   }
   if (mine.writes)
-    std::erase_if(warpgroup.held,
-                  [&](const Use& held) { return held.group <= warpgroup.retired && contains(mine.span, held.span); });
-  for (Use& earlier : warpgroup.touched) {
+    std::erase_if(wgmmas.held,
+                  [&](const Use& held) { return held.group <= wgmmas.retired && contains(mine.span, held.span); });
+  for (Use& earlier : wgmmas.touched) {
     ir::RegisterSpan& span = earlier.span;
     if (span.array != mine.span.array || earlier.writes != mine.writes) continue;
     if (span.first + span.count == mine.span.first) span.count += mine.span.count;
     if (contains(span, mine.span)) return;
   }
-  warpgroup.touched.push_back(mine);
+  wgmmas.touched.push_back(mine);
 }
 
 namespace {
@@ -270,8 +269,8 @@ namespace {
 Models wgmma_models() {
   return {
       {"wgmma", multiply},
-      {"wgmma.fence", [](Step& step) { warpgroup_of(step.thread()).touched.clear(); }},
-      {"wgmma.commit", [](Step& step) { ++warpgroup_of(step.thread()).committed; }},
+      {"wgmma.fence", [](Step& step) { wgmmas_of(step.thread()).touched.clear(); }},
+      {"wgmma.commit", [](Step& step) { ++wgmmas_of(step.thread()).committed; }},
       {"wgmma.wait", wait},
   };
 }

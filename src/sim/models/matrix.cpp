@@ -1,4 +1,4 @@
-#include "src/sim/matrix.h"
+#include "src/sim/models/matrix.h"
 
 #include <array>
 #include <bit>

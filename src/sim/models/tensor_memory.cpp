@@ -1,4 +1,4 @@
-#include "src/sim/tensor_memory.h"
+#include "src/sim/models/tensor_memory.h"
 
 #include <bit>
 

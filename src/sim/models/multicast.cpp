@@ -1,10 +1,10 @@
-#include "src/sim/multicast.h"
+#include "src/sim/models/multicast.h"
 
 #include <bit>
 
 #include "runtime/support.h"
 #include "src/sim/memory.h"
-#include "src/sim/tensor_maps.h"
+#include "src/sim/models/tensor_maps.h"
 
 namespace heddle::sim {
 
