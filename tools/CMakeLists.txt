@@ -17,8 +17,9 @@ set_target_properties(heddle_launcher PROPERTIES OUTPUT_NAME heddle)
 target_link_libraries(heddle_launcher PRIVATE heddle_tool CLI11::CLI11)
 
 # Parsing a command line and printing JSON are slow to optimise and gain nothing from it.
-set_source_files_properties(heddle/main.cpp heddle/bench.cpp heddle/bundle.cpp heddle/compile.cpp heddle/run.cpp
-  heddle/tune.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(heddle/main.cpp heddle/commands/bench.cpp heddle/commands/bundle.cpp
+  heddle/commands/compile.cpp heddle/commands/run.cpp heddle/commands/tune.cpp
+  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 foreach(benchmark launch_cost bundle_cost new_size_cost)
   add_executable(${benchmark} benchmarks/${benchmark}.cpp)

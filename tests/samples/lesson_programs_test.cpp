@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/testing.h"
-#include "tools/heddle/files.h"
+#include "tools/heddle/files/files.h"
 
 using namespace heddle;
 using namespace heddle::testing;

@@ -5,7 +5,7 @@ set(root ${PROJECT_SOURCE_DIR})
 
 find_package(nlohmann_json REQUIRED)
 heddle_sources(sources ${root}/runtime)
-add_library(sanitized_runtime STATIC ${sources} ${root}/src/op/host_tensor.cpp ${root}/tools/heddle/safetensors.cpp)
+add_library(sanitized_runtime STATIC ${sources} ${root}/src/op/host_tensor.cpp ${root}/tools/heddle/files/safetensors.cpp)
 heddle_target(sanitized_runtime)
 target_compile_options(sanitized_runtime PUBLIC ${sanitizers} PRIVATE -O1 -fsanitize=fuzzer-no-link)
 target_include_directories(sanitized_runtime PUBLIC ${root}/include)

@@ -4,7 +4,7 @@
 
 #include "runtime/support.h"
 #include "tests/sanitized/mutate.h"
-#include "tools/heddle/safetensors.h"
+#include "tools/heddle/files/safetensors.h"
 
 using namespace heddle;
 using namespace heddle::tool;

@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/testing.h"
-#include "tools/heddle/files.h"
-#include "tools/heddle/safetensors.h"
+#include "tools/heddle/files/files.h"
+#include "tools/heddle/files/safetensors.h"
 
 namespace heddle::testing {
 

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "tests/support/testing.h"
-#include "tools/heddle/check.h"
+#include "tools/heddle/problems/check.h"
 
 namespace heddle::testing {
 

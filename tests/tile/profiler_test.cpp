@@ -5,9 +5,9 @@
 #include "heddle/tile/drawing.h"
 #include "samples/samples.h"
 #include "tests/support/teams.h"
-#include "tools/heddle/files.h"
-#include "tools/heddle/layout.h"
-#include "tools/heddle/trace.h"
+#include "tools/heddle/commands/layout.h"
+#include "tools/heddle/files/files.h"
+#include "tools/heddle/timing/trace.h"
 
 using namespace heddle;
 using namespace heddle::testing;

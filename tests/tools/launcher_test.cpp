@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "tests/support/launcher.h"
-#include "tools/heddle/files.h"
-#include "tools/heddle/safetensors.h"
+#include "tools/heddle/files/files.h"
+#include "tools/heddle/files/safetensors.h"
 
 using namespace heddle;
 using namespace heddle::testing;

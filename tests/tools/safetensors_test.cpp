@@ -1,4 +1,4 @@
-#include "tools/heddle/safetensors.h"
+#include "tools/heddle/files/safetensors.h"
 
 #include "tests/support/testing.h"
 

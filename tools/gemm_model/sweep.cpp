@@ -9,7 +9,7 @@
 #include "runtime/support.h"
 #include "src/jit/timing.h"
 #include "tools/gemm_model/cases.h"
-#include "tools/heddle/cublas.h"
+#include "tools/heddle/timing/cublas.h"
 
 namespace heddle::gemm_model {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "heddle/runtime/version.h"
 #include "tools/heddle/commands.h"
-#include "tools/heddle/layout.h"
+#include "tools/heddle/commands/layout.h"
 
 namespace heddle::tool {
 namespace {
