@@ -1,5 +1,5 @@
 heddle_sources(sources .)
-list(FILTER sources EXCLUDE REGEX "_main\\.cpp$|/operations/|/11_")
+list(FILTER sources EXCLUDE REGEX "_(main|export)\\.cpp$|/11_")
 add_library(heddle_samples STATIC ${sources})
 heddle_target(heddle_samples)
 target_link_libraries(heddle_samples PUBLIC heddle::heddle)
@@ -8,7 +8,8 @@ target_precompile_headers(heddle_samples PRIVATE ${PROJECT_SOURCE_DIR}/include/h
 
 # The samples in the registry of operations. Link it whole, because nothing refers to an export. Their references are
 # optimised, since a check waits on them.
-heddle_sources(sources operations)
+heddle_sources(sources .)
+list(FILTER sources INCLUDE REGEX "_export\\.cpp$")
 add_library(heddle_sample_operations STATIC ${sources})
 heddle_target(heddle_sample_operations)
 heddle_optimize(heddle_sample_operations -O1)

@@ -1,6 +1,7 @@
 #pragma once
 
-// This folder exports the samples, each with a host reference, so that the launcher can run, check and time them.
+// For the files NAME_export.cpp. Each exports samples with a host reference, so that the launcher can run, check and
+// time them.
 
 #include <algorithm>
 #include <string>
@@ -23,6 +24,9 @@ inline int setting(const hd::Keys& keys, const std::string& key, int most) {
     throw hd::Error(key + " is " + std::to_string(value) + "; it must be from 1 to " + std::to_string(most));
   return static_cast<int>(value);
 }
+
+/// The key "devices".
+inline int device_count(const hd::Keys& keys) { return setting(keys, "devices", hd::Peers::kMaxDevices); }
 
 /// The key "dtype", for a kernel whose tensor cores take 16-bit floats.
 inline hd::DType half_type(const hd::Keys& keys) {

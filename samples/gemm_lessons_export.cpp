@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "samples/operations/support.h"
+#include "samples/export_support.h"
 #include "samples/samples.h"
 
 namespace samples {

@@ -1,4 +1,4 @@
-#include "samples/operations/support.h"
+#include "samples/export_support.h"
 #include "samples/samples.h"
 
 namespace samples {

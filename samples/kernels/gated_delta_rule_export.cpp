@@ -3,7 +3,7 @@
 #include <cmath>
 #include <map>
 
-#include "samples/operations/support.h"
+#include "samples/export_support.h"
 
 namespace samples {
 namespace {

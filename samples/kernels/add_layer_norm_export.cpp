@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "samples/operations/support.h"
+#include "samples/export_support.h"
 
 namespace samples {
 namespace {
