@@ -9,14 +9,25 @@
 #include "tests/jit/support.h"
 #include "tests/op/support.h"
 
+// A version 1 bundle, which every later release must load. Never make it again. It is `scale_and_sum` for up to 4096
+// rows, with cubins for sm_80 and sm_90a.
+asm(".pushsection .rodata\n"
+    "heddle_bundle_fixture_begin: .incbin \"tests/runtime/fixtures/version_1.bundle\"\n"
+    "heddle_bundle_fixture_end:\n"
+    ".popsection");
+extern "C" __attribute__((visibility("hidden"))) const unsigned char heddle_bundle_fixture_begin[],
+    heddle_bundle_fixture_end[];
+
 using namespace heddle;
 using namespace heddle::testing;
 
 namespace {
 
-/// The kernels that a bundle's first architecture would launch, each after it has checked its own arguments.
-std::vector<const Artifact*> chosen(const Bundle& bundle, const std::vector<Argument>& arguments) {
-  const detail::BundleCode& code = bundle.contents()->codes[0];
+const std::span<const unsigned char> kStored(heddle_bundle_fixture_begin, heddle_bundle_fixture_end);
+
+/// The kernels that one of a bundle's architectures would launch, each after it has checked its own arguments.
+std::vector<const Artifact*> chosen(const Bundle& bundle, const std::vector<Argument>& arguments, size_t position = 0) {
+  const detail::BundleCode& code = bundle.contents()->codes.at(position);
   detail::OperationCall call(bundle.plan(), arguments, 132);
   const int32_t variant = call.choose(code.decisions);
   if (variant < 0) return {};
@@ -90,6 +101,45 @@ TEST_CASE("a bundle holds each variant that its ranges reach, for each architect
   check_refused([&] { threads(narrow, {1, 7}); }, {"cols=7", "cols=8..32"});
   check_refused([&] { make_bundle(operation, parse_keys({"cols=300..400"}), {Target()}); },
                 {"no call in these ranges", "not 300"});
+}
+
+TEST_CASE("the version 1 bundle loads whole") {
+  const Bundle bundle = Bundle::from_bytes(kStored);
+  CHECK(to_string(bundle.plan()) ==
+        "scale_and_sum(in x: i32[rows..., cols], out y: i32[rows..., cols], out total: i32[], factor: i32 = 2)");
+  CHECK(bundle.kernel_count() == 6);
+  CHECK(bundle.to_bytes() == std::string(kStored.begin(), kStored.end()));
+  const std::vector<Arch> architectures{Arch::sm_80, Arch::sm_90a};
+  REQUIRE(bundle.architectures() == architectures);
+  for (size_t position = 0; position < architectures.size(); ++position) {
+    const auto kernels_for = [&](const Shape& shape) {
+      const Tensor in_place = dense(i32, shape);
+      return chosen(bundle, {in_place, in_place, dense(i32, {})}, position);
+    };
+    for (const auto& [cols, threads] : {std::pair(32, 32), std::pair(33, 256)}) {
+      const std::vector<const Artifact*> kernels = kernels_for({3, 7, cols});
+      REQUIRE(kernels.size() == 2);
+      CHECK(kernels[0]->plan.threads == threads);
+      CHECK(kernels[1]->name == "sum_partials");
+      CHECK(kernels[0]->arch == architectures[position]);
+      CHECK(kernels[0]->code.starts_with("\177ELF"));
+    }
+    check_refused([&] { kernels_for({1, 257}); }, {"at most 256 columns, not 257"});
+    CHECK_THROWS_AS(kernels_for({4097, 1}), RangeError);
+    const std::vector<detail::Temporary>& temporaries = bundle.contents()->codes[position].variants.at(0).temporaries;
+    CHECK((temporaries.size() == 1 && temporaries[0].type == i32 && temporaries[0].zeroed));
+  }
+}
+
+TEST_CASE("the version 1 bundle launches both its variants") {
+  if (skipped_without_gpu() || skipped_if(device().target().arch != Arch::sm_90a, "it needs sm_90a")) return;
+  const LoadedBundle call = load(Bundle::from_bytes(kStored), device());
+  const ScaleAndSum narrow{{5, 20}};
+  call(Stream(), narrow.x, narrow.y, narrow.total);
+  narrow.check(2);
+  const ScaleAndSum wide{{2, 3, 200}};
+  call(Stream(), wide.x, wide.y, wide.total, 3);
+  wide.check(3);
 }
 
 TEST_CASE("a bundle keeps few of a chooser's configs, and serves every size with the best of those") {
