@@ -9,4 +9,6 @@
 #include "heddle/kernels/int4_gemm.h"
 #include "heddle/kernels/operation.h"
 #include "heddle/kernels/paged_attention.h"
+#include "heddle/kernels/rope.h"
 #include "heddle/kernels/rows.h"
+#include "heddle/kernels/sample.h"

@@ -1,6 +1,7 @@
 #include "src/kernels/support.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 
@@ -85,6 +86,25 @@ std::optional<TensorExpr> optional_input(OperationSignature& op, const std::stri
   if (type) return op.input(name, *type, extents, {.hint = hint});
   op.omit(name);
   return std::nullopt;
+}
+
+std::vector<LaunchOperand> those_present(const std::vector<std::optional<TensorExpr>>& tensors) {
+  std::vector<LaunchOperand> present;
+  for (const std::optional<TensorExpr>& tensor : tensors) {
+    if (tensor) present.emplace_back(*tensor);
+  }
+  return present;
+}
+
+void add_present(Tensors& tensors, const std::vector<std::pair<std::string, std::optional<Tensor>>>& more) {
+  for (const auto& [name, tensor] : more) {
+    if (tensor) tensors[name] = *tensor;
+  }
+}
+
+std::string exact_text(double number) {
+  std::array<char, 32> digits;
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
 }
 
 Call only_call(const Operation& operation, const Target& target, const Tensors& tensors, const Keys& keys) {

@@ -3,6 +3,8 @@
 // What the library's operations share on the host.
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -29,6 +31,23 @@ std::function<bool(const Tensors&)> has_input(const std::string& name);
 std::optional<TensorExpr> optional_input(OperationSignature& op, const std::string& name,
                                          const std::optional<DType>& type, const std::vector<SizeExpr>& extents,
                                          const std::string& hint);
+
+/// For a launch: those of the tensors that are there, in order.
+std::vector<LaunchOperand> those_present(const std::vector<std::optional<TensorExpr>>& tensors);
+/// For a call: adds those that are there, by name.
+void add_present(Tensors& tensors, const std::vector<std::pair<std::string, std::optional<Tensor>>>& more);
+/// For `Keys`: all the digits that it takes to read the number back.
+std::string exact_text(double number);
+
+/// For references: a function of a position, such as a row, that works each of its results out once.
+template <class Function>
+auto memoized(Function function) {
+  using Result = decltype(function(int64_t{}));
+  return [function, known = std::make_shared<std::map<int64_t, Result>>()](int64_t position) -> const Result& {
+    const auto entry = known->find(position);
+    return (entry != known->end() ? entry : known->emplace(position, function(position)).first)->second;
+  };
+}
 
 /// The one launch of an operation on these tensors, whose addresses may be null.
 Call only_call(const Operation& operation, const Target& target, const Tensors& tensors, const Keys& keys);

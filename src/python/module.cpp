@@ -88,6 +88,8 @@ void define_function(nb::module_& module) {
           "scalars",
           [](const Function& function) { return std::vector(function.scalars().begin(), function.scalars().end()); })
       .def_prop_ro("gradient", [options](const Function& function) { return options(function).gradient; })
+      .def_prop_ro("gradient_aliases",
+                   [options](const Function& function) { return options(function).gradient_aliases; })
       .def_prop_ro("autocast",
                    [options](const Function& function) {
                      static constexpr std::array kNames{"none", "lower_precision", "full_precision"};

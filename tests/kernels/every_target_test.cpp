@@ -1,5 +1,4 @@
-// The large default kernels of the GEMMs and attention, on every target. The row kernels have the same test in their
-// file.
+// The library's large default kernels, on every target. The plain row kernels have the same test in their file.
 
 #include "heddle/kernels.h"
 #include "tests/support/reference.h"
@@ -40,6 +39,20 @@ TEST_CASE("the other GEMMs assemble for every target with no spill") {
                                      {"grouped_gemm", "groups=8 m=16384 n=2048 k=4096"},
                                      {"int4_gemm", "m=16 n=28672 k=8192 repacked=1"},
                                      {"int4_gemm", "m=2048 n=28672 k=8192 repacked=1 zeros=1"}}) {
+      for (const Call& call : tool::Problem({operation_named(name), typed_keys(keys)}, target).calls())
+        check_assembles(call, target);
+    }
+  }
+}
+
+TEST_CASE("the norms, RoPE, sampling and the gradients assemble for every target with no spill") {
+  for (const Target& target : all_targets()) {
+    for (const auto& [name, keys] : {std::pair("layer_norm", "cols=4096 bias=bf16 residual=bf16"),
+                                     {"rmsnorm_backward", "cols=4096 dsum=bf16"},
+                                     {"layer_norm_backward", "cols=32768 bias=bf16"},
+                                     {"cross_entropy_backward", "cols=128256"},
+                                     {"rope_append", ""},
+                                     {"sample", "rows=1 cols=128256"}}) {
       for (const Call& call : tool::Problem({operation_named(name), typed_keys(keys)}, target).calls())
         check_assembles(call, target);
     }

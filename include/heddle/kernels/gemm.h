@@ -110,4 +110,14 @@ void gemm(const Device& device, const LaunchOptions& launch, const Tensor& a, co
 Call gemm_call(const Target& target, const Tensor& a, const Tensor& b, const Tensor& c,
                const GemmOptions& options = {});
 
+/// Each has the shape and the type of the tensor that it is the gradient of.
+struct GemmGradients {
+  Tensor da, db;
+  std::optional<Tensor> dbias;
+};
+
+/// Queues the gradients of a `gemm` in bf16 or f16 that fused nothing but a bias, from `dc`, which is that of `c`.
+void gemm_backward(const Device& device, const LaunchOptions& launch, const Tensor& a, const Tensor& b,
+                   const Tensor& dc, const GemmGradients& gradients);
+
 }  // namespace heddle

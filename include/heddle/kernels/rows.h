@@ -55,4 +55,54 @@ Call rmsnorm_call(const Target& target, const Tensor& x, const Tensor& w, const 
 Call cross_entropy_call(const Target& target, const Tensor& logits, const Tensor& labels, const Tensor& loss,
                         const RowOptions& options = {});
 
+/// Queues the gradient of `softmax`, from its result. `dx` may be `y` or `dy`.
+void softmax_backward(const Device& device, const LaunchOptions& launch, const Tensor& y, const Tensor& dy,
+                      const Tensor& dx);
+/// Queues the gradient of `cross_entropy`, for an f32 `dloss`. `dlogits` may be `logits`.
+void cross_entropy_backward(const Device& device, const LaunchOptions& launch, const Tensor& logits,
+                            const Tensor& labels, const Tensor& dloss, const Tensor& dlogits);
+
+/// What is fused into a norm.
+struct NormOptions {
+  /// By default 1e-6 for `rmsnorm`, and 1e-5 for `layer_norm`.
+  std::optional<double> eps;
+  /// For `layer_norm`: [cols], of any of the three types.
+  std::optional<Tensor> bias;
+  /// Both or neither, each like `x`. The output `sum` gets x + residual, which is then normalized in place of `x`. It
+  /// may be either of those.
+  std::optional<Tensor> residual, sum;
+  /// An f32 output, for a `y` of e4m3: [rows...] for a scale for each row, or [rows..., ceil(cols / 128)] for one for
+  /// each 128 columns. Each is the greatest magnitude that it stands for, over 448, and the result is y * y_scale.
+  std::optional<Tensor> y_scale;
+  /// By default, it follows from the shape.
+  std::optional<RowConfig> config;
+};
+
+/// Queues `rmsnorm` with what the options fuse into it.
+void rmsnorm(const Device& device, const LaunchOptions& launch, const Tensor& x, const Tensor& w, const Tensor& y,
+             const NormOptions& options);
+/// Queues y = (x - mean(x)) / sqrt(variance(x) + eps) * w + bias, along each row.
+void layer_norm(const Device& device, const LaunchOptions& launch, const Tensor& x, const Tensor& w, const Tensor& y,
+                const NormOptions& options = {});
+
+/// Each has the shape and the type of the tensor that it is the gradient of. `dx` may be `dy` or `dsum`.
+struct NormGradients {
+  Tensor dx, dw;
+  std::optional<Tensor> dbias;
+};
+
+struct NormBackwardOptions {
+  /// That of the forward pass.
+  std::optional<double> eps;
+  /// For a norm that added a residual: the gradient of its `sum`. Pass that sum as `x`. Then `dx` is the gradient of
+  /// both of its terms.
+  std::optional<Tensor> dsum;
+};
+
+/// Queue the gradients of the norms. On one GPU, the same arguments give the same bits every time.
+void rmsnorm_backward(const Device& device, const LaunchOptions& launch, const Tensor& x, const Tensor& w,
+                      const Tensor& dy, const NormGradients& gradients, const NormBackwardOptions& options = {});
+void layer_norm_backward(const Device& device, const LaunchOptions& launch, const Tensor& x, const Tensor& w,
+                         const Tensor& dy, const NormGradients& gradients, const NormBackwardOptions& options = {});
+
 }  // namespace heddle

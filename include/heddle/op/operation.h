@@ -109,6 +109,9 @@ struct OperationOptions {
   /// The name of the operation that is its gradient. That one takes, by name, any of this one's arguments, and "dy" for
   /// an output "y"; it gives "dx" for an input "x".
   std::string gradient;
+  /// Names that the gradient knows by others. A norm that adds x and a residual has {{"sum", "x"}, {"dresidual",
+  /// "dx"}}: its gradient takes the output "sum" as its "x", and the "dx" that it gives is the residual's gradient too.
+  std::map<std::string, std::string> gradient_aliases;
   Autocast autocast = Autocast::none;
   /// Keys under which every call is one launch with no temporary. `Operation::calls` sets them, and so does the
   /// launcher for a file that holds one kernel.

@@ -10,10 +10,6 @@ using namespace kernels;
 
 namespace {
 
-void add(Tensors& tensors, const std::string& name, const std::optional<Tensor>& tensor) {
-  if (tensor) tensors[name] = *tensor;
-}
-
 /// `options` are either kind.
 template <class Options>
 Keys score_keys(const Options& options) {
@@ -29,17 +25,16 @@ Tensors with_options(Tensors tensors, const AttentionOptions& options) {
     tensors["cu_seqlens_q"] = options.ragged->cu_seqlens_q;
     tensors["cu_seqlens_k"] = options.ragged->cu_seqlens_k;
   }
-  add(tensors, "bias", options.bias);
-  add(tensors, "mask", options.mask);
-  add(tensors, "block_mask", options.block_mask);
-  add(tensors, "lse", options.lse);
+  add_present(
+      tensors,
+      {{"bias", options.bias}, {"mask", options.mask}, {"block_mask", options.block_mask}, {"lse", options.lse}});
   return tensors;
 }
 
 Tensors forward_tensors(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& o,
                         const AttentionOptions& options) {
   Tensors tensors = with_options({{"q", q}, {"k", k}, {"v", v}, {"o", o}}, options);
-  add(tensors, "sinks", options.sinks);
+  add_present(tensors, {{"sinks", options.sinks}});
   return tensors;
 }
 
@@ -59,9 +54,7 @@ void run_paged(const Operation& operation, const Device& device, const LaunchOpt
                const PageTable& pages, const PagedAttentionOptions& options) {
   tensors["table"] = pages.table;
   tensors["lengths"] = pages.lengths;
-  add(tensors, "cu_seqlens_q", options.cu_seqlens_q);
-  add(tensors, "sinks", options.sinks);
-  add(tensors, "lse", options.lse);
+  add_present(tensors, {{"cu_seqlens_q", options.cu_seqlens_q}, {"sinks", options.sinks}, {"lse", options.lse}});
   Keys keys = score_keys(options);
   if (options.lse) keys.values["lse"] = "1";
   if (options.k_scale != 1 || options.v_scale != 1) {

@@ -1,8 +1,6 @@
 #include "src/kernels/attention/operands.h"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cmath>
 
 #include "src/kernels/support.h"
@@ -166,11 +164,6 @@ void AttentionDeclaration::settle() {
   } else {
     operands.scales = {scale_log2};
   }
-}
-
-std::string exact_text(double number) {
-  std::array<char, 32> digits;
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
 }
 
 }  // namespace heddle::kernels

@@ -58,7 +58,4 @@ class AttentionDeclaration {
   std::optional<double> scale_;
 };
 
-/// For `Keys`: all the digits that it takes to read the number back.
-std::string exact_text(double number);
-
 }  // namespace heddle::kernels

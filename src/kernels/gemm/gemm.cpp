@@ -4,6 +4,7 @@
 
 #include "src/kernels/gemm/keys.h"
 #include "src/kernels/gemm/launch.h"
+#include "src/kernels/support.h"
 
 namespace heddle {
 
@@ -108,6 +109,14 @@ void gemm(const Device& device, const LaunchOptions& launch, const Tensor& a, co
     return bound.dispatcher.launch(device, launch, bound.arguments);
   const BoundGemm frugal(device.target(), bound.tensors, options, without_temporaries(keys_of(options)));
   frugal.dispatcher.launch(device, launch, frugal.arguments);
+}
+
+void gemm_backward(const Device& device, const LaunchOptions& launch, const Tensor& a, const Tensor& b,
+                   const Tensor& dc, const GemmGradients& gradients) {
+  static const Operation& operation = operation_named("gemm_backward");
+  Tensors tensors{{"a", a}, {"b", b}, {"dc", dc}, {"da", gradients.da}, {"db", gradients.db}};
+  add_present(tensors, {{"dbias", gradients.dbias}});
+  run(operation, device, launch, tensors, {{{"bias", gradients.dbias ? to_string(gradients.dbias->type) : "none"}}});
 }
 
 }  // namespace heddle

@@ -11,9 +11,6 @@ namespace heddle::kernels {
 
 namespace {
 
-/// Enough threads for both ragged ends of a row.
-constexpr int kLeastRaggedThreads = 16;
-
 int power_for(int64_t count) { return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(count))); }
 
 /// The vectors that a block's shared memory holds, in a number that any block's threads share out evenly.
@@ -28,35 +25,38 @@ int64_t block_capacity(const Target& target) {
 RowConfig bulk_over_cluster(const RowForm& form, int64_t vectors) {
   RowConfig config{.bulk = true};
   const int most = form.alignment == RowAlignment::whole ? 8 : 13;
-  config.threads = vectors <= 1024 ? 128 : (vectors <= std::max(most, 10) * 8 * 256 ? 256 : 512);
-  config.cluster = vectors <= 1024 ? 1 : std::clamp(power_for(divide_up(vectors, most * config.threads)), 2, 8);
+  const int64_t kept = vectors * form.inputs;
+  config.threads = kept <= 1024 ? 128 : (kept <= std::max(most, 10) * 8 * 256 ? 256 : 512);
+  config.cluster = kept <= 1024 ? 1 : std::clamp(power_for(divide_up(kept, most * config.threads)), 2, 8);
   config.vectors = static_cast<int>(divide_up(vectors, config.threads * config.cluster));
   return config;
 }
 
 /// The same in one block, whose whole row is in flight at once. Small blocks leave the registers for as many as shared
 /// memory holds; a block that has an SM to itself needs more warps.
-RowConfig bulk_in_block(const Target& target, int64_t vectors) {
-  const bool shares_sm = vectors <= 16 * 256 && 2 * vectors <= block_capacity(target);
-  const int threads = vectors <= 1024 ? 128 : (shares_sm ? 256 : 512);
+RowConfig bulk_in_block(const Target& target, const RowForm& form, int64_t vectors) {
+  const int64_t kept = vectors * form.inputs;
+  const bool shares_sm = kept <= 16 * 256 && 2 * kept <= block_capacity(target);
+  const int threads = kept <= 1024 ? 128 : (shares_sm ? 256 : 512);
   return {.threads = threads, .vectors = static_cast<int>(divide_up(vectors, threads)), .bulk = true};
 }
 
 /// A row that is kept must fit its blocks. One that is not needs a cluster only if there are too few rows to go round.
 RowConfig usual_config(const Target& target, const RowForm& form, int64_t vectors, int64_t useful_blocks, bool keeps) {
   const bool has_clusters = target.has(Feature::clusters);
-  if (vectors > kMaxRowColumns / form.width() ||
-      (keeps && vectors > block_capacity(target) * largest_row_cluster(target)))
-    return {.threads = has_clusters ? 256 : 512, .cluster = power_for(useful_blocks), .steps = 0};
-  if (keeps && form.alignment != RowAlignment::none && vectors > (form.alignment == RowAlignment::whole ? 1024 : 512))
-    return has_clusters ? bulk_over_cluster(form, vectors) : bulk_in_block(target, vectors);
+  // The vectors of all inputs count, and a thread loads four at a time.
+  const int64_t all = vectors * form.inputs;
+  const int at_once = 4 / form.inputs;
+  if (all > kMaxRowColumns / form.width() || (keeps && all > block_capacity(target) * largest_row_cluster(target)))
+    return {.threads = has_clusters ? 256 : 512, .cluster = power_for(useful_blocks), .steps = 0, .vectors = at_once};
+  if (keeps && form.alignment != RowAlignment::none && all > (form.alignment == RowAlignment::whole ? 1024 : 512))
+    return has_clusters ? bulk_over_cluster(form, vectors) : bulk_in_block(target, form, vectors);
   RowConfig config;
-  config.threads = std::clamp(power_for(divide_up(vectors, 4)),
-                              form.alignment == RowAlignment::ragged ? kLeastRaggedThreads : 1, 256);
-  config.cluster = std::clamp(power_for(divide_up(vectors, form.alignment == RowAlignment::whole ? 1024 : 2048)), 1,
+  config.threads = std::clamp(power_for(divide_up(all, 4)), form.least_threads(), 256);
+  config.cluster = std::clamp(power_for(divide_up(all, form.alignment == RowAlignment::whole ? 1024 : 2048)), 1,
                               power_for(useful_blocks));
   const int64_t each = std::max<int64_t>(1, divide_up(vectors, config.threads * config.cluster));
-  config.steps = static_cast<int>(divide_up(each, 4));
+  config.steps = static_cast<int>(divide_up(each, at_once));
   config.vectors = static_cast<int>(divide_up(each, config.steps));
   return config;
 }
@@ -89,10 +89,9 @@ RowConfig parse_row_config(const std::string& text) {
 std::string RowForm::problem(int64_t vectors) const {
   const RowConfig& c = config;
   if (std::min({c.threads, c.cluster, c.steps + 1, c.vectors}) < 1 ||
-      capacity(c, vectors) < static_cast<double>(vectors) ||
-      (alignment == RowAlignment::ragged && c.threads < kLeastRaggedThreads)) {
+      capacity(c, vectors) < static_cast<double>(vectors) || c.threads < least_threads()) {
     return "the config does not cover rows of " + std::to_string(vectors) +
-           " vectors, or has under 16 threads for ragged ones";
+           " vectors, or has too few threads: they need " + std::to_string(least_threads());
   }
   if (c.bulk && (c.steps != 1 || c.threads < 128 || alignment == RowAlignment::none))
     return "a bulk copy needs one step, 128 threads or more, and an output aligned like the input";

@@ -24,9 +24,14 @@ enum class RowAlignment : uint8_t {
 
 /// All that a row kernel's code depends on.
 struct RowForm {
-  DType type = bf16, weight_type = bf16;
+  DType type = bf16;
   RowAlignment alignment = RowAlignment::whole;
-  bool aligned_weights = false;
+  /// The matrices that it reads.
+  int inputs = 1;
+  /// So many adjacent columns stay within one warp.
+  int group = 1;
+  /// It does more to an element than a softmax does, and needs more registers.
+  bool is_heavy = false;
   RowConfig config;
 
   bool operator==(const RowForm&) const = default;
@@ -34,6 +39,27 @@ struct RowForm {
   std::string problem(int64_t vectors) const;
   /// The elements in 16 bytes.
   int width() const { return 128 / type.bits(); }
+  /// The fewest threads that can share a row. Ragged ones need enough for both ends.
+  int least_threads() const { return std::max(alignment == RowAlignment::ragged ? 16 : 1, group / width()); }
+};
+
+inline constexpr int kNormScaleBlock = 128;
+inline constexpr double kGreatestE4m3 = 448;
+
+/// What one scale of an FP8 output stands for.
+enum class NormScales : uint8_t { none, row, block };
+
+struct NormForm {
+  RowForm row;
+  /// A layer norm subtracts the mean, and RMSNorm does not.
+  bool centers = false;
+  DType weight_type = bf16;
+  std::optional<DType> bias;
+  bool aligned_weights = false;
+  NormScales scales = NormScales::none;
+
+  bool operator==(const NormForm&) const = default;
+  bool has_residual() const { return row.inputs == 2; }
 };
 
 /// "threads=256,cluster=2,steps=1,vectors=8,bulk", and its inverse.
@@ -43,12 +69,9 @@ RowConfig parse_row_config(const std::string& text);
 Chooser row_chooser(const Target& target, const RowForm& form, bool keeps);
 
 Kernel record_softmax(const Target& target, const RowForm& form);
-Kernel record_rmsnorm(const Target& target, const RowForm& form);
+Kernel record_softmax_backward(const Target& target, const RowForm& form);
 Kernel record_cross_entropy(const Target& target, const RowForm& form);
-
-/// Their references and benchmark cases.
-OperationOptions softmax_options();
-OperationOptions rmsnorm_options();
-OperationOptions cross_entropy_options();
+Kernel record_cross_entropy_backward(const Target& target, const RowForm& form);
+Kernel record_norm(const Target& target, const NormForm& form);
 
 }  // namespace heddle::kernels

@@ -14,15 +14,16 @@ constexpr int kBatch = 2;
 int resident_blocks(const RowForm& form, int threads, int held_words) {
   const RowConfig& config = form.config;
   if (config.bulk) {
-    const int registers = std::max(40, 32 + held_words);
-    const int bytes = threads * config.vectors * 16 + kRowOverheadBytes;
+    const int registers = std::max(40, 32 + held_words) + (form.is_heavy ? 16 : 0);
+    const int bytes = threads * config.vectors * form.inputs * 16 + kRowOverheadBytes;
     // ptxas spends all the registers that it may. PTX for an old target also runs on GPUs with more shared memory, so
     // there it is told to leave some for another block.
     const int by_memory = target().shared_bytes / bytes + (target().has(Feature::tma) ? 0 : 1);
     return std::min({by_memory, Target::kRegistersPerSm / (registers * threads), target().threads_per_sm() / threads});
   }
-  if (form.alignment == RowAlignment::none || config.vectors > 4) return 512 / threads;
-  return (form.alignment == RowAlignment::whole && config.steps > 1 ? 1280 : 1024) / threads;
+  if (form.alignment == RowAlignment::none || config.vectors * form.inputs > 4) return 512 / threads;
+  if (held_words > 0) return Target::kRegistersPerSm / ((64 + held_words) * threads);
+  return (form.alignment == RowAlignment::whole && config.steps > 1 && !form.is_heavy ? 1280 : 1024) / threads;
 }
 
 }  // namespace
@@ -30,6 +31,7 @@ int resident_blocks(const RowForm& form, int threads, int held_words) {
 RowShare::RowShare(Signature& sig, const RowForm& form, int held_words)
     : rows(sig.dim("rows")),
       cols(sig.dim("cols", {.multiple_of = form.alignment == RowAlignment::whole ? form.width() : 1})),
+      sig_(sig),
       form_(form),
       config_(form.config) {
   // With no count of steps, the limit is that the last step's columns fit an i32.
@@ -46,98 +48,126 @@ RowShare::RowShare(Signature& sig, const RowForm& form, int held_words)
   if (per_block > 1) row = row + thread_index() / config_.threads;
   position = cluster_rank() * config_.threads + thread_index() % config_.threads;
   if (config_.bulk) {
-    kept_ = shared("row", form_.type, {config_.threads * config_.vectors * form.width()});
-    if (target().has(Feature::tma)) landed_.emplace("landed", 1, 1, BarrierOptions(), SourceLine());
+    for (int input = 0; input < form.inputs; ++input)
+      buffers_.push_back(shared("row", form_.type, {config_.threads * config_.vectors * form.width()}));
+    if (target().has(Feature::tma)) landed_.emplace("landed", 1, form.inputs, BarrierOptions(), SourceLine());
   }
-  reducer_.emplace("partials", ReducerOptions{.threads = config_.threads, .across = ClusterAxes::x, .words = 2},
-                   SourceLine());
+  reducer_.emplace("partials", ReducerOptions{.threads = config_.threads, .across = ClusterAxes::x}, SourceLine());
   wait_for_previous_kernel();
   release_next_kernel();
 }
 
-void RowShare::open(const View& x) {
+void RowShare::open(const std::vector<View>& inputs, float fill) {
+  fill_ = fill;
+  for (const View& input : inputs) {
+    sources_.push_back({.matrix = input});
+    if (config_.bulk) sources_.back().kept = buffers_.at(sources_.size() - 1);
+  }
   const int width = form_.width();
   length_ = cols;
   if (form_.alignment == RowAlignment::ragged) {
     // With threads enough for the longer head, the body starts on a line of L2. It stops a vector early, so that
     // `load_shifted` can serve any of its columns.
     const int boundary = config_.threads >= 128 ? kLineBytes : 16;
-    head_ = min(cols, (-x.address({row, 0}) & (boundary - 1)).to(i32) / form_.type.bytes());
+    head_ = min(cols, (-inputs[0].address({row, 0}) & (boundary - 1)).to(i32) / form_.type.bytes());
     length_ = max(cols / width - head_ / width - 1, 0) * width;
   }
   start_ = head_;
   size_ = length_;
   if (!config_.bulk) return;
-  const int line = kLineBytes / form_.type.bytes();
+  const int line = std::max(kLineBytes / form_.type.bytes(), form_.group);
   const Value part = ceil_div(length_, config_.cluster * line) * line;
   const Value before = cluster_rank() * part;
   start_ = head_ + before;
   size_ = assume_multiple(max(min(length_ - before, part), 0), width);
-  start_copy(x);
+  start_copies();
 }
 
-void RowShare::start_copy(const View& x) const {
-  if (landed_)
-    return bulk_load(body_of(x), *kept_, (*landed_)[0], {.issuer = Issuer::caller, .when = thread_index() == 0});
+void RowShare::start_copies() const {
+  if (landed_) {
+    for (const Source& source : sources_)
+      bulk_load(body_of(source.matrix), *source.kept, (*landed_)[0],
+                {.issuer = Issuer::caller, .when = thread_index() == 0});
+    return;
+  }
   // With no TMA, each thread copies the very vectors that it will read, so it waits for nobody else. A group for each
   // batch lets it start on the first while the rest are on their way.
-  const View body = body_of(x);
   const int span = config_.threads * form_.width();
   for (int vector = 0; vector < config_.vectors; vector += kBatch) {
     const Slice batch = range(vector * span, std::min(kBatch, config_.vectors - vector) * span);
-    copy_async(body(batch), (*kept_)(batch));
+    for (const Source& source : sources_) copy_async(body_of(source.matrix)(batch), (*source.kept)(batch));
     commit_copies();
   }
 }
 
-void RowShare::read(const View& x, float fill, bool keeps, const std::function<void(const Values&)>& take) {
-  if (form_.alignment == RowAlignment::ragged) edge_ = x.load({row, edge_column()}, {.fill = fill}).to(f32);
-  if (config_.bulk) {
-    if (landed_) (*landed_)[0].wait(0);
-    for (int vector = 0; vector < config_.vectors; vector += kBatch) {
-      if (!landed_) wait_copies((config_.vectors - 1 - vector) / kBatch);
-      Values batch = copied(vector, fill);
-      if (vector + 1 < config_.vectors) std::ranges::copy(copied(vector + 1, fill), std::back_inserter(batch));
-      take(convert(batch, f32));
-    }
-  } else {
-    const int width = form_.width();
+void RowShare::read(bool keeps, const std::function<void(const std::vector<Values>&)>& take) {
+  for (Source& source : sources_) {
+    if (form_.alignment == RowAlignment::ragged)
+      source.edge = source.matrix.load({row, edge_column()}, {.fill = fill_}).to(f32);
     if (keeps && config_.steps > 1)
-      kept_ = shared("row", form_.type, {config_.steps, config_.vectors, threads_, width});
-    const View body = body_of(x);
-    if (config_.steps == 0) source_ = body;
+      source.kept = shared("row", form_.type, {config_.steps, config_.vectors, threads_, form_.width()});
+  }
+  if (config_.bulk) {
+    read_copied(take);
+  } else {
     each_step([&](const Value& step) {
-      for (int vector = 0; vector < config_.vectors; ++vector)
-        held_.push_back(body.load_run({column(step, vector)}, width, {.fill = fill}));
-      Values batch;
-      for (int vector = 0; vector < config_.vectors; ++vector) {
-        if (kept_) kept_->store_run({step, vector, thread_index(), 0}, held_[vector]);
-        std::ranges::copy(convert(held_[vector], f32), std::back_inserter(batch));
+      for (Source& source : sources_) source.held = load_step(source, step);
+      std::vector<Values> batches;
+      for (const Source& source : sources_) {
+        Values& batch = batches.emplace_back();
+        for (int vector = 0; vector < config_.vectors; ++vector) {
+          if (source.kept) source.kept->store_run({step, vector, thread_index(), 0}, source.held[vector]);
+          std::ranges::copy(convert(source.held[vector], f32), std::back_inserter(batch));
+        }
       }
-      take(batch);
+      take(batches);
     });
   }
-  if (edge_) take({edge_->value()});
+  if (form_.alignment == RowAlignment::ragged) take(edges());
 }
 
-void RowShare::write(const View& y, const Make& make) const {
-  const View body = body_of(y);
+void RowShare::read_copied(const std::function<void(const std::vector<Values>&)>& take) const {
+  if (landed_) (*landed_)[0].wait(0);
+  for (int vector = 0; vector < config_.vectors; vector += kBatch) {
+    if (!landed_) wait_copies((config_.vectors - 1 - vector) / kBatch);
+    std::vector<Values> batches;
+    for (const Source& source : sources_) {
+      Values batch = copied(source, vector);
+      if (vector + 1 < config_.vectors) std::ranges::copy(copied(source, vector + 1), std::back_inserter(batch));
+      batches.push_back(convert(batch, f32));
+    }
+    take(batches);
+  }
+}
+
+void RowShare::revisit(const std::function<void(const Run&)>& visit) const {
+  const int width = form_.width();
   each_step([&](const Value& step) {
-    // All of a step's loads come first: since y may be x, the compiler cannot move one above a store.
-    std::vector<Values> reread;
-    for (int vector = 0; source_ && vector < config_.vectors; ++vector)
-      reread.push_back(source_->load_run({column(step, vector)}, form_.width()));
+    // All of a step's loads come first: since an output may be an input, the compiler cannot move one above a store.
+    std::vector<std::vector<Values>> held;
+    held.reserve(sources_.size());
+    for (const Source& source : sources_) held.push_back(config_.steps == 0 ? load_step(source, step) : source.held);
     for (int vector = 0; vector < config_.vectors; ++vector) {
-      const auto elements = [&] {
-        if (config_.bulk) return copied(vector, 0);
-        if (source_) return reread[vector];
-        return kept_ ? kept_->load_run({step, vector, thread_index(), 0}, form_.width()) : held_[vector];
+      const auto elements = [&](size_t input) {
+        const Source& source = sources_[input];
+        if (config_.bulk) return copied(source, vector);
+        return source.kept ? source.kept->load_run({step, vector, thread_index(), 0}, width) : held[input][vector];
       };
-      const Value first = column(step, vector);
-      body.store_run({first}, convert(make(convert(elements(), f32), start_ + first, vector), form_.type));
+      const Value offset = column(step, vector);
+      Run run{.column = start_ + offset, .vector = vector, .offset = offset};
+      for (size_t input = 0; input < sources_.size(); ++input) run.inputs.push_back(convert(elements(input), f32));
+      for (int index = 0; index < width; ++index)
+        run.inside.push_back(offset + (form_.alignment == RowAlignment::none ? index : 0) < size_);
+      visit(run);
     }
   });
-  if (edge_) y.store({row, edge_column()}, make({edge_->value()}, edge_column(), -1)[0].to(form_.type));
+  if (form_.alignment == RowAlignment::ragged)
+    visit({edges(), {edge_column() < cols}, edge_column(), -1, constant(i32, 0)});
+}
+
+void RowShare::store(const View& matrix, const Run& run, const Values& results) const {
+  if (run.vector < 0) return matrix.store({row, run.column}, results[0].to(matrix.type));
+  body_of(matrix).store_run({run.offset}, convert(results, matrix.type));
 }
 
 void RowShare::each_step(const std::function<void(Value)>& body) const {
@@ -157,9 +187,45 @@ View RowShare::body_of(const View& matrix) const {
   return global_view(matrix.name, matrix.type, assume_multiple(matrix.address({row, start_}), 16, size > 0), {size});
 }
 
-Values RowShare::copied(int vector, float fill) const {
+std::vector<Values> RowShare::load_step(const Source& source, const Value& step) const {
+  const View body = body_of(source.matrix);
+  std::vector<Values> vectors;
+  vectors.reserve(config_.vectors);
+  for (int vector = 0; vector < config_.vectors; ++vector)
+    vectors.push_back(body.load_run({column(step, vector)}, form_.width(), {.fill = fill_}));
+  return vectors;
+}
+
+Values RowShare::copied(const Source& source, int vector) const {
   const Value first = column(constant(i32, 0), vector);
-  return kept_->load_run({first}, form_.width(), {.when = first < size_, .fill = fill});
+  return source.kept->load_run({first}, form_.width(), {.when = first < size_, .fill = fill_});
+}
+
+std::vector<Values> RowShare::edges() const {
+  std::vector<Values> elements;
+  elements.reserve(sources_.size());
+  for (const Source& source : sources_) elements.push_back({source.edge->value()});
+  return elements;
+}
+
+Values to_words(const Values& elements) {
+  const int per_word = 32 / elements[0].type().bits();
+  Values words;
+  for (auto next = elements.begin(); next != elements.end(); next += per_word)
+    words.push_back(pack({next, next + per_word}));
+  return words;
+}
+
+Values from_words(const Values& words, DType type) {
+  Values elements;
+  for (const Value& word : words) std::ranges::copy(unpack(word, type), std::back_inserter(elements));
+  return elements;
+}
+
+Values add_each(const Values& a, const Values& b) {
+  Values sums;
+  for (size_t index = 0; index < a.size(); ++index) sums.push_back(a[index] + b[index]);
+  return sums;
 }
 
 }  // namespace heddle::kernels

@@ -13,6 +13,7 @@ class Function:
     keys: list[str]
     scalars: list[str]
     gradient: str
+    gradient_aliases: dict[str, str]
     autocast: str
     def signature(self, keys: dict[str, str], inputs: dict[str, tuple[str, int]], gpu: int | None, /) -> Signature: ...
     def warm_up(self, arch: str, problems: list[dict[str, object]], /) -> int: ...

@@ -96,6 +96,8 @@ class Call(torch.autograd.Function):  # type: ignore[misc]
 
         defaults = {each.name: each.default for each in signature.parameters if each.default is not None}
         known = defaults | named | dict(zip(names, outputs, strict=True))
+        aliases = operator.function._native.gradient_aliases
+        known |= {aliases[name]: value for name, value in known.items() if name in aliases}
         gradient = _gradient_of(operator.function)
         # One whose keys have no defaults cannot say yet what it takes.
         taken = {*(gradient.inputs or known), *gradient._native.scalars} if gradient else set()
@@ -122,6 +124,7 @@ class Call(torch.autograd.Function):  # type: ignore[misc]
 
         def gradient_for(position: int) -> Any:
             name = f"d{operator.layout.arguments[position].name}"
+            name = operator.function._native.gradient_aliases.get(name, name)
             return (
                 results[name]
                 if name in results
