@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.autograd import forward_ad
 
+from heddle import _torch_inductor
 from heddle._function import Function, functions
 from heddle._native import Error
 from heddle._torch_shapes import torch_type
@@ -28,6 +29,7 @@ _library = torch.library.Library("heddle", "FRAGMENT")
 _library.define("_no_gradient(Tensor gradient, SymInt[] size, ScalarType dtype, str reason) -> Tensor")
 _library.impl("_no_gradient", _raise, "CompositeExplicitAutograd")
 torch.library.register_fake("heddle::_no_gradient", _stand_in, lib=_library)
+_torch_inductor.announce("heddle::_no_gradient")
 
 
 def _refusal(gradient: Any, like: tuple[Any, Any], reason: str) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from heddle import _torch_autograd
+from heddle import _torch_autograd, _torch_inductor
 from heddle._function import Function, functions
 from heddle._native import Error
 from heddle._signature import Signature
@@ -97,7 +97,8 @@ class Operator:
 
     @staticmethod
     def _define(name: str, schema: str, real: Any, fake: Any, with_autograd: Any) -> None:
-        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, _torch_inductor.KEEPS_STRIDES))
+        _torch_inductor.announce(f"heddle::{name}")
         _library.impl(name, real, "CompositeExplicitAutograd")
         _library.impl(name, with_autograd, "Autograd")
         torch.library.register_fake(f"heddle::{name}", fake, lib=_library)
