@@ -82,8 +82,8 @@ TEST_CASE("sample draws from the distribution that its options leave") {
 
 TEST_CASE("sample draws from a large vocabulary") {
   if (device().is_simulated()) {
-    check_distribution(bf16, 128256, 24, {.temperature = 1, .top_k = 2});
-    check_distribution(f32, 40000, 24, {.temperature = 1, .top_k = 2}, device_as(parse_target("sm_86")));
+    check_distribution(bf16, 128256, 40, {.temperature = 1, .top_k = 2});
+    check_distribution(f32, 40000, 40, {.temperature = 1, .top_k = 2}, device_as(parse_target("sm_86")));
     return;
   }
   for (const DType type : {bf16, f32}) {

@@ -53,6 +53,8 @@ RowConfig usual_config(const Target& target, const RowForm& form, int64_t vector
     return has_clusters ? bulk_over_cluster(form, vectors) : bulk_in_block(target, form, vectors);
   RowConfig config;
   config.threads = std::clamp(power_for(divide_up(all, 4)), form.least_threads(), 256);
+  // Two rows of two warps each would pick their named barriers at run time, and few such blocks fit on an SM.
+  if (config.threads == 64) config.threads = 128;
   config.cluster = std::clamp(power_for(divide_up(all, form.alignment == RowAlignment::whole ? 1024 : 2048)), 1,
                               power_for(useful_blocks));
   const int64_t each = std::max<int64_t>(1, divide_up(vectors, config.threads * config.cluster));

@@ -38,10 +38,16 @@ int registers_for_weights(const NormForm& form) {
 }
 
 /// While a bulk copy is on its way, the threads fetch the weights of so many vectors, which would otherwise hold up
-/// each store.
+/// each store. A scale for the row takes two passes, between which the compiler would keep them all in f32.
 int early_vectors(const NormForm& form) {
+  if (form.scales == NormScales::row) return 0;
   const int most = form.row.is_heavy ? kMostEarlyRegisters * 2 / 5 : kMostEarlyRegisters;
   return form.row.config.bulk ? std::min(form.row.config.vectors, most / registers_for_weights(form)) : 0;
+}
+
+/// The registers that the kernel needs beyond those of a softmax.
+int held_words(const NormForm& form) {
+  return form.centers && form.scales == NormScales::row ? 16 : early_vectors(form) * registers_for_weights(form);
 }
 
 /// The weights, or the biases.
@@ -82,6 +88,15 @@ Values summed(const std::vector<Values>& inputs, DType type) {
   return inputs.size() == 1 ? inputs[0] : convert(convert(add_each(inputs[0], inputs[1]), type), f32);
 }
 
+/// Folds a run's elements that are in the row into `total`.
+void fold_inside(Var& total, const Run& run, const std::function<Value(const Value& total, int index)>& fold) {
+  Var folded(total);
+  for (int index = 0; index < run.size(); ++index)
+    folded =
+        run.is_all_or_none ? fold(folded.get(), index) : select(run.inside[index], fold(folded.get(), index), folded);
+  total = run.is_all_or_none ? select(run.inside[0], folded, total) : folded.get();
+}
+
 /// A row is normalized as (x - mean) * scale.
 struct Statistics {
   std::optional<Value> mean;
@@ -101,20 +116,17 @@ Statistics read_statistics(RowShare& share, const NormForm& form, const Value& e
     total = 0.0F;
     share.revisit([&](const Run& run) {
       const Values x = summed(run.inputs, form.row.type);
-      for (int index = 0; index < run.size(); ++index) {
-        const Value centered = x[index] - *mean;
-        total = select(run.inside[index], fma(centered, centered, total), total);
-      }
+      fold_inside(total, run,
+                  [&](const Value& sum, int index) { return fma(x[index] - *mean, x[index] - *mean, sum); });
     });
   }
   return {mean, approx::rsqrt(fma(share.reduce(total, fold::sum), per_column, eps))};
 }
 
 Value greatest_magnitude(const Values& y, const Run& run) {
-  Operand greatest = 0.0F;
-  for (int index = 0; index < run.size(); ++index)
-    greatest = select(run.inside[index], max(greatest, abs(y[index])), greatest);
-  return greatest.value();
+  Var greatest(0.0F);
+  fold_inside(greatest, run, [&](const Value& before, int index) { return max(before, abs(y[index])); });
+  return greatest.get();
 }
 
 Value scale_for(const Operand& magnitude) { return max(magnitude, kLeastMagnitude) * (1 / kGreatestE4m3); }
@@ -128,8 +140,7 @@ Values divided(const Values& y, const Value& scale) {
 
 class NormKernel {
  public:
-  NormKernel(Signature& sig, const NormForm& form)
-      : form_(form), share_(sig, form.row, early_vectors(form) * registers_for_weights(form)) {
+  NormKernel(Signature& sig, const NormForm& form) : form_(form), share_(sig, form.row, held_words(form)) {
     inputs_.push_back(share_.input("x"));
     weights_.emplace(sig, "w", form.weight_type, form, share_);
     if (form.bias) biases_.emplace(sig, "bias", *form.bias, form, share_);

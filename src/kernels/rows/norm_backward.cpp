@@ -307,10 +307,15 @@ Kernel record_column_sums(const Target& target, DType type) {
   });
 }
 
-/// Two vectors for each thread, in blocks of up to 256 threads while a cluster can take the rest.
-RowConfig usual_config(const Target& target, int64_t vectors) {
+/// Two vectors for each thread, in blocks of up to 256 threads while a cluster can take the rest. Rows that are
+/// not aligned take too many registers for larger blocks.
+RowConfig usual_config(const Target& target, RowAlignment alignment, bool centers, int64_t vectors) {
+  // A layer norm has two reductions for each row, which cost less among fewer warps.
+  if (centers && alignment == RowAlignment::whole && vectors >= 256 && vectors <= 1024)
+    return {.threads = static_cast<int>(divide_up(vectors, int64_t{4} * kWarpThreads)) * kWarpThreads, .vectors = 4};
   const int blocks = largest_row_cluster(target);
-  if (vectors > int64_t{2} * kMostThreads * blocks) return {.threads = 256, .steps = 0, .vectors = 2};
+  const int most_threads = alignment == RowAlignment::whole ? kMostThreads : 256;
+  if (vectors > int64_t{2} * most_threads * blocks) return {.threads = 256, .steps = 0, .vectors = 2};
   const auto threads = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(divide_up(vectors, 2))));
   const int cluster = std::clamp(threads / 256, 1, blocks);
   if (threads <= kWarpThreads) return {.threads = threads, .vectors = 2};
@@ -318,8 +323,8 @@ RowConfig usual_config(const Target& target, int64_t vectors) {
   return {.threads = warps * kWarpThreads, .cluster = cluster, .vectors = 2};
 }
 
-Chooser backward_chooser(const Target& target) {
-  const auto rule = [=](const Shape& sizes) { return config_text(usual_config(target, sizes[0])); };
+Chooser backward_chooser(const Target& target, RowAlignment alignment, bool centers) {
+  const auto rule = [=](const Shape& sizes) { return config_text(usual_config(target, alignment, centers, sizes[0])); };
   const auto work = [](const std::string& text, const Shape& sizes) {
     const RowConfig config = parse_row_config(text);
     const int64_t slab = int64_t{config.threads} * config.cluster * config.vectors;
@@ -337,7 +342,7 @@ void launch_norm_backward(OperationSignature& op, RowDeclaration& row, bool cent
   row.form.inputs = dsum ? 3 : 2;
   row.align_with({dy, dsum.value_or(dy), dx});
   if (row.form.alignment == RowAlignment::ragged) row.form.alignment = RowAlignment::none;
-  row.configure({row.vectors()}, backward_chooser(op.target()));
+  row.configure({row.vectors()}, backward_chooser(op.target(), row.form.alignment, centers));
   const RowConfig& config = row.form.config;
   if (config.bulk || config.steps > 1) throw ResourceError("a norm's gradient takes no bulk copy, and 0 steps or 1");
   const BackwardForm form{row.form, centers, sums.size() == 2, op.value(has_aligned_rows(w, 0)) != 0, w.type()};

@@ -154,10 +154,13 @@ void RowShare::revisit(const std::function<void(const Run&)>& visit) const {
         return source.kept ? source.kept->load_run({step, vector, thread_index(), 0}, width) : held[input][vector];
       };
       const Value offset = column(step, vector);
-      Run run{.column = start_ + offset, .vector = vector, .offset = offset};
+      Run run{.column = start_ + offset,
+              .vector = vector,
+              .offset = offset,
+              .is_all_or_none = form_.alignment != RowAlignment::none};
       for (size_t input = 0; input < sources_.size(); ++input) run.inputs.push_back(convert(elements(input), f32));
       for (int index = 0; index < width; ++index)
-        run.inside.push_back(offset + (form_.alignment == RowAlignment::none ? index : 0) < size_);
+        run.inside.push_back(offset + (run.is_all_or_none ? 0 : index) < size_);
       visit(run);
     }
   });

@@ -18,6 +18,8 @@ struct Run {
   /// Its number within its step, and its column within the block's part; -1 and 0 at a ragged end.
   int vector;
   Value offset;
+  /// `inside` is the same for all of them.
+  bool is_all_or_none = true;
 
   int size() const { return static_cast<int>(inside.size()); }
 };
