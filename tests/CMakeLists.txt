@@ -30,7 +30,7 @@ set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 add_executable(move_launches mock_driver/move_launches.cpp)
 heddle_target(move_launches)
 target_link_libraries(move_launches PRIVATE heddle::runtime)
-add_dependencies(heddle_tests heddle_launcher lessons mock_driver move_launches)
+add_dependencies(heddle_tests heddle_launcher lessons llama mock_driver move_launches)
 
 # CTest lists the tests when it runs, so that an edit needs no new configuration.
 list(FILTER sources EXCLUDE REGEX "/support/")

@@ -11,6 +11,7 @@ import attention_cases
 import cases
 import decode_cases
 import gemm_cases
+import model_cases
 import quantized_cases
 import sample_cases
 import torch
@@ -23,29 +24,31 @@ NEGLIGIBLE_ERROR = 5e-7
 SAME_FUNCTION = 0.1
 GROUPS = {
     name: group
-    for module in (gemm_cases, quantized_cases, attention_cases, decode_cases, cases, sample_cases)
+    for module in (gemm_cases, quantized_cases, attention_cases, decode_cases, cases, model_cases, sample_cases)
     for name, group in module.GROUPS.items()
 }
 
 
 def measure(case: Case, turn_seconds: float) -> list[Result]:
     """Checks every contender, then times them."""
-    contenders = [case.ours, *case.peers.values(), *([case.ceiling.result] if case.ceiling else [])]
-    errors = [float((case.sample(run()).double() - case.exact).norm() / case.exact.norm()) for run in contenders]
+    contenders = [case.ours, *case.peers.values()]
+    checked = [*contenders, case.ceiling.result] if case.ceiling and case.ceiling.result else contenders
+    errors = [float((case.sample(run()).double() - case.exact).norm() / case.exact.norm()) for run in checked]
     if not errors[0] <= max(2 * min(errors[1:]), NEGLIGIBLE_ERROR):
         sys.exit(
             f"{case.group}, {case.name}: our error is {errors[0]:.2e}, over twice the peer's {min(errors[1:]):.2e}"
         )
     if not max(errors[1:]) < SAME_FUNCTION:
         sys.exit(f"{case.group}, {case.name}: a peer's error is {max(errors[1:]):.2e}, so it computes something else")
+    names, works = list(case.peers), [case.work] * len(contenders)
     if case.ceiling:
-        ours, reading = race([case.ours, case.ceiling.run], turn_seconds)
-        rates = [case.work / ours, case.ceiling.gigabytes / reading]
-        return [Result(case.group, case.name, "the read ceiling", case.unit, rates[0], rates[1], errors[0], errors[1])]
-    rates = [case.work / seconds for seconds in race(contenders, turn_seconds)]
+        names.append(case.ceiling.name)
+        works.append(case.ceiling.gigabytes)
+        contenders.append(case.ceiling.run)
+    rates = [work / seconds for work, seconds in zip(works, race(contenders, turn_seconds), strict=True)]
     return [
-        Result(case.group, case.name, peer, case.unit, rates[0], rate, errors[0], error)
-        for peer, rate, error in zip(case.peers, rates[1:], errors[1:], strict=True)
+        Result(case.group, case.name, name, case.unit, rates[0], rate, errors[0], error)
+        for name, rate, error in zip(names, rates[1:], [*errors[1:], min(errors[1:])], strict=False)
     ]
 
 

@@ -15,12 +15,13 @@ import heddle
 
 @dataclass
 class Ceiling:
-    """In place of a peer: a kernel that shows what the memory can do."""
+    """A kernel that shows what the memory can do."""
 
+    name: str
     run: Callable[[], Tensor]
     gigabytes: float
-    #: Gives PyTorch's result, whose error is the one to match.
-    result: Callable[[], Tensor]
+    #: For a case with no peer: gives PyTorch's result, whose error is the one to match.
+    result: Callable[[], Tensor] | None = None
 
 
 @dataclass

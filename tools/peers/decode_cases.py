@@ -42,7 +42,8 @@ def decode() -> Iterator[Case]:
 def read_ceiling() -> tuple[Callable[[], Tensor], float]:
     """A kernel that reads 2 GB, and those gigabytes."""
     words = random_bf16(2**30).view(torch.int32)
-    return partial(heddle.build(Path(__file__).with_name("read_ceiling.cpp")).read_all, words), words.nbytes / 1e9
+    source = Path(__file__).parents[2] / "samples/llama/read_ceiling.cpp"
+    return partial(heddle.build(source).read_all, words), words.nbytes / 1e9
 
 
 def page_table(lengths: list[int], page_size: int) -> tuple[Tensor, Tensor, int]:
@@ -75,7 +76,11 @@ def paged_case(
         {},
         last_head,
         exact_head(last_head(q), last_head(own_k), last_head(own_v), window=lengths[-1]),
-        Ceiling(*read_ceiling(), lambda: sdpa(SDPBackend.CUDNN_ATTENTION, q[-1:], own_k, own_v, attn_mask=seen)),
+        Ceiling(
+            "the read ceiling",
+            *read_ceiling(),
+            lambda: sdpa(SDPBackend.CUDNN_ATTENTION, q[-1:], own_k, own_v, attn_mask=seen),
+        ),
     )
 
 
