@@ -146,8 +146,8 @@ void Binding::check_layout(size_t index) const {
     const Plan::Ref fixed = wanted.strides[dim];
     if (fixed != Plan::kNone) {
       if (stride == values_[fixed]) continue;
-      refuse("dimension {} of argument '{}' has stride {}, but must have stride {}", dim, wanted.name, stride,
-             values_[fixed]);
+      refuse("dimension {} of argument '{}' has stride {}, but must have stride {}{}", dim, wanted.name, stride,
+             values_[fixed], values_[fixed] == 1 && dim == tensor.rank - 1 ? ", as it has in a contiguous copy" : "");
     }
     if (stride < 0 || stride > INT64_MAX / 64 || (stride == 0 && wanted.access != Access::in)) {
       refuse("dimension {} of argument '{}' has stride {}; strides must be positive, or 0 in an input", dim,
@@ -302,7 +302,7 @@ TensorMapFields Binding::tensor_map(const Plan::TensorMap& map) const {
   if (const uint64_t row = fields.extents[0] * fields.stride_bytes[0]; map.stores && row % 16 != 0) {
     refuse(
         "dimension {} of argument '{}' is {} ({} bytes), but a TMA store writes whole units of 16 bytes and would run "
-        "past the edge; use a multiple of 16 bytes, or store from registers",
+        "past the edge; use a multiple of 16 bytes, or store from registers, as a mainloop with store_buffers = 0 does",
         map.axes[0].source, map.name, fields.extents[0], row);
   }
   return fields;

@@ -132,8 +132,16 @@ void OperationCall::refuse_tensor(int index) const {
   if (!is_known) fail("{}, but must be {}{}", start, parameters_[index].type, describe_extents(plan_, index));
   const Tensor wanted = output(index);
   const std::string& hint = plan_.rules[index].hint;
-  fail("{}, but to fit the others it must be {}{}, as {}{}", start, wanted.type, wanted.shape(),
-       describe_extents(plan_, index), hint.empty() ? "" : ": " + fill_hole(hint, wanted.size()));
+  std::string origins;
+  for (int axis = 0; axis < wanted.rank && wanted.rank == given.rank && !plan_.has_leading_dims(index); ++axis) {
+    const Plan::Node& node = plan_.signature.nodes[parameters_[index].extents[axis]];
+    if (node.op != Plan::Op::dim || wanted.extents[axis] == given.extents[axis]) continue;
+    const Plan::Dim& origin = plan_.signature.dims[node.a];
+    origins += format("; {} comes from '{}', which is {}", origin.name, parameters_[origin.argument].name,
+                      describe_extents(plan_, origin.argument));
+  }
+  fail("{}, but to fit the others it must be {}{}, as {}{}{}", start, wanted.type, wanted.shape(),
+       describe_extents(plan_, index), hint.empty() ? "" : ": " + fill_hole(hint, wanted.size()), origins);
 }
 
 void OperationCall::check_dim(int index) const {

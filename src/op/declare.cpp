@@ -95,6 +95,7 @@ void Tracer::declare_name(const std::string& name, std::vector<std::string>& tak
 
 std::string Tracer::key(const std::string& name, const std::string& fallback, const KeyOptions& options,
                         const std::function<std::string(const Keys&)>& canonical, SourceLine at) {
+  if (!callees_.empty()) return Keys{callees_.back().plan->keys}.text(name);
   declare_name(name, key_names_, at);
   if (!declaring_) return Keys{declared_.plan.keys}.text(name);
   declaring_->keys.push_back({name, fallback, options.help});
@@ -113,6 +114,7 @@ std::string Tracer::key(const std::string& name, const std::string& fallback, co
 }
 
 SizeExpr Tracer::dim(const std::string& name, const OperationDimOptions& options, SourceLine at) {
+  if (!callees_.empty()) return callee_dim(name);
   declare_name(name, key_names_, at);
   const int32_t index = dim_count_++;
   if (!declaring_) {
@@ -135,7 +137,10 @@ SizeExpr Tracer::dim(const std::string& name, const OperationDimOptions& options
 
 std::optional<SizeExpr> Tracer::optional_dim(const std::string& name, const OperationDimOptions& options,
                                              const std::function<bool(const Tensors&)>& implied, SourceLine at) {
-  if (!declaring_) return declared_.plan.keys.contains(name) ? std::nullopt : std::optional(dim(name, options, at));
+  if (!declaring_) {
+    const OperationPlan& plan = callees_.empty() ? declared_.plan : *callees_.back().plan;
+    return plan.keys.contains(name) ? std::nullopt : std::optional(dim(name, options, at));
+  }
   const bool is_asked = plain_word(given_->text(name, kAbsent)) != kAbsent;
   const bool is_there = inputs_->empty() ? is_asked : implied(*inputs_);
   if (given_->has(name) && is_asked != is_there)
@@ -159,6 +164,7 @@ int32_t Tracer::next_parameter(const std::string& name, SourceLine at) {
 
 TensorExpr Tracer::tensor(const std::string& name, DType type, Access access, const std::vector<SizeExpr>& extents,
                           const ArgumentOptions& options, SourceLine at) {
+  if (!callees_.empty()) return callee_tensor(name, extents);
   const int32_t index = next_parameter(name, at);
   TensorExpr made;
   made.source_ = std::make_shared<const TensorSource>(TensorSource{run_, index, name, type, access});
@@ -195,6 +201,7 @@ TensorExpr Tracer::tensor(const std::string& name, DType type, Access access, co
 }
 
 ScalarExpr Tracer::scalar(const std::string& name, DType type, const ScalarOptions& options, SourceLine at) {
+  if (!callees_.empty()) return callee_scalar(name, type);
   const int32_t index = next_parameter(name, at);
   declare_name(name, key_names_, at);
   if (!declaring_) return {index, type};

@@ -109,7 +109,7 @@ TensorExpr TensorExpr::view(DType type, const std::vector<SizeExpr>& extents,
 
 SizeExpr ScalarExpr::value() const {
   if (type_.is_float()) fail("a scalar of type {} cannot be a size or a guard; only integers can", type_);
-  return leaf_expression(Op::scalar, parameter_);
+  return integer_ ? *integer_ : leaf_expression(Op::scalar, parameter_);
 }
 
 Plan::Ref NodeList::add(const std::shared_ptr<const Expression>& expression, SourceLine at) {

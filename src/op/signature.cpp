@@ -117,4 +117,9 @@ void OperationSignature::launch(const KernelRecipe& kernel, const std::vector<La
   tracer_.launch(kernel, arguments, at);
 }
 
+void OperationSignature::call(const Operation& operation, const NamedOperands& operands, const Keys& keys,
+                              SourceLine at) {
+  tracer_.call(operation, operands, keys, at);
+}
+
 }  // namespace heddle

@@ -177,6 +177,13 @@ StoredOperand Tracer::pass(const TensorExpr& tensor, SourceLine at) {
   return passed;
 }
 
+StoredOperand Tracer::pass(const ScalarExpr& scalar, SourceLine at) {
+  if (scalar.integer_) return {.kind = StoredOperand::Kind::integer, .index = evaluated(*scalar.integer_, at)};
+  if (scalar.real_) return {.kind = StoredOperand::Kind::real, .real = *scalar.real_};
+  if (!within(scalar.parameter_, parameter_count_)) fail(at, "this scalar belongs to another operation's definition");
+  return {.index = scalar.parameter_};
+}
+
 void Tracer::launch(const KernelRecipe& kernel, const std::vector<LaunchOperand>& operands, SourceLine at) {
   if (!call_) return;
   if (at.line == 0) at = source_.at;
@@ -188,9 +195,7 @@ void Tracer::launch(const KernelRecipe& kernel, const std::vector<LaunchOperand>
       passed = pass(*tensor, at);
       views += passed.kind != StoredOperand::Kind::argument;
     } else if (const auto* scalar = std::get_if<ScalarExpr>(&operand.value_)) {
-      if (!within(scalar->parameter_, parameter_count_))
-        fail(at, "this scalar belongs to another operation's definition");
-      passed.index = scalar->parameter_;
+      passed = pass(*scalar, at);
     } else if (const auto* integer = std::get_if<SizeExpr>(&operand.value_)) {
       passed = {.kind = StoredOperand::Kind::integer, .index = evaluated(*integer, at)};
     } else {

@@ -113,8 +113,19 @@ class Tracer {
   int64_t value(const SizeExpr& expression, SourceLine at);
   std::string choose(const std::vector<SizeExpr>& sizes, const Chooser& chooser, SourceLine at);
   void launch(const KernelRecipe& kernel, const std::vector<LaunchOperand>& operands, SourceLine at);
+  void call(const Operation& operation, const NamedOperands& operands, const Keys& keys, SourceLine at);
 
  private:
+  /// An operation whose definition is running inside this one's.
+  struct Callee {
+    const OperationPlan* plan;
+    const NamedOperands* operands;
+    SourceLine at;
+  };
+  SizeExpr callee_dim(const std::string& name);
+  TensorExpr callee_tensor(const std::string& name, const std::vector<SizeExpr>& extents);
+  ScalarExpr callee_scalar(const std::string& name, DType type) const;
+
   void declare_name(const std::string& name, std::vector<std::string>& taken, SourceLine at);
   int32_t next_parameter(const std::string& name, SourceLine at);
   void finish_declaration();
@@ -124,6 +135,7 @@ class Tracer {
   void stop_if_asked() const;
   Plan::Ref evaluated(const SizeExpr& expression, SourceLine at);
   StoredOperand pass(const TensorExpr& tensor, SourceLine at);
+  StoredOperand pass(const ScalarExpr& scalar, SourceLine at);
 
   Source& source_;
   const Target& target_;
@@ -143,6 +155,7 @@ class Tracer {
   OperationCall* call_ = nullptr;
   const Steering* steering_ = nullptr;
   Path* path_ = nullptr;
+  std::vector<Callee> callees_;
   std::map<std::shared_ptr<const TensorSource>, int32_t> temporaries_;
 };
 

@@ -126,7 +126,7 @@ Function::Route Function::make_route(const std::vector<Given>& objects, int loca
     const size_t count = std::ranges::count(objects, true, &Given::is_positional);
     if (count <= inputs.size()) return;
     fail_type(name + " takes at most " + std::to_string(inputs.size()) + " arguments by position, but got " +
-              std::to_string(count) + "; outputs go in out=");
+              std::to_string(count) + "; keys and scalars that have a default go by name, and outputs in out=");
   };
   // Only keys can give it other inputs than the usual ones.
   if (keys.values.empty() && !callee_->inputs.empty()) check_count(callee_->inputs);

@@ -68,3 +68,9 @@ TEST_CASE("a variant's mistakes are named") {
   refused({.mask = [](const ScorePosition& at) { return at.key(); }}, {"mask returns", "bool"});
   refused({.score = [](const Value&, const ScorePosition& at) { return at.key(); }}, {"score returns", "f32"});
 }
+
+TEST_CASE("a variant may not take attention's gradient, which would ignore its mask") {
+  const auto mask = [](const ScorePosition& at) { return at.distance() >= 0; };
+  const Operation variant = define_attention("masked", {.mask = mask}, {.gradient = "attention_backward"});
+  check_refused([&] { Dispatcher(variant, device().target()); }, {"attention_backward", "mask tensor"});
+}

@@ -71,7 +71,7 @@ def test_gradients_flow_or_fail_at_backward(kernels: heddle.Module, backend: str
     assert torch.equal(y.grad, 6 * y)
 
     for function, reason in [
-        (lambda y: y + heddle.softmax(y), "softmax has no gradient"),
+        (lambda y: y + heddle.softmax_backward(y, y), "y requires a gradient, but softmax_backward has no gradient"),
         (lambda y: y[0] + heddle.gemm(x, w, activation="gelu"), "fused activation"),
         (lambda y: y + kernels.square(y, 3.0, out=torch.empty_like(y)), "with out= has no gradient"),
         (lambda y: y + kernels.accumulate(y * 2, floats_like(y)), "writes one of its arguments"),

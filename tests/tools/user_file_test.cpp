@@ -83,9 +83,20 @@ TEST_CASE("a user's file runs, compiles, traces and bundles as the library's ker
   check_mentions(heddle.read("trace.json"), {R"("name":"stage")"});
   CHECK(heddle("bundle " + file + " good --arch sm_80 --arch SM_90A -o good.bundle --json").json().at("kernels") == 2);
   CHECK(Bundle::from_bytes(heddle.read("good.bundle")).architectures() == std::vector{Arch::sm_80, Arch::sm_90a});
+  check_mentions(heddle("list good.bundle").out,
+                 {"good(in x: i32[rows, 64]", "rows=any", "2 kernels for sm_80, sm_90a"});
+  heddle.check_bad("run good.bundle", {"is a bundle", "heddle list"});
 
   put_file(heddle.folder / kFolder + "/width.h", "constexpr int kWidth = 32;\n");
   check_mentions(heddle("list " + file).out, {"good(in x: i32[rows, 32]"});
+}
+
+TEST_CASE("bundle warns of sizes that its kernel refuses") {
+  const Session heddle;
+  CHECK(heddle("bundle plain_gemm m=1..512 n=256 k=64 -o good.bundle").err.empty());
+  const Ending odd = heddle("bundle plain_gemm m=1..512 n=301 k=64 -o odd.bundle");
+  CHECK(odd.status == 0);
+  check_mentions(odd.err, {"warning: on sm_90a", "n=301", "602 bytes"});
 }
 
 TEST_CASE("a file that cannot be used is exit status 2, with the cause") {

@@ -42,6 +42,7 @@ int compile_command(const Request& request);
 int bench_command(const Request& request);
 int tune_command(const Request& request);
 int bundle_command(const Request& request);
+int list_bundle(const std::string& path);
 int cache_command(bool clear);
 int doctor_command();
 

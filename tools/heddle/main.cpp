@@ -38,7 +38,7 @@ int dispatch(int count, char** words) {
   const std::string run_as = "The target to simulate, or an older one to run as PTX on the GPU: " + target_names();
 
   CLI::App* list = app.add_subcommand("list", "The kernels, with their keys and defaults");
-  list->add_option("file", request.name, "Those that a C++ file or a plugin exports");
+  list->add_option("file", request.name, "Those that a C++ file or a plugin exports, or what a bundle covers");
   CLI::App* run = kernel_command(app, "run", "Run a kernel and check its result", request);
   run->add_option("--device", request.device, "cuda, cuda:N or sim; by default the GPU if there is one");
   run->add_option("--arch", request.archs, run_as)->expected(1)->allow_extra_args(false);

@@ -19,7 +19,7 @@ namespace heddle {
 enum class MatrixUnit : uint8_t {
   /// Any target. Every warp loads with cp.async, and multiplies.
   mma_sync,
-  /// Hopper. One warp loads with TMA, and one or two warpgroups multiply.
+  /// Hopper. One warp loads with TMA, and up to three warpgroups multiply.
   wgmma,
   /// Blackwell's data-centre GPUs. One warp loads with TMA, one multiplies, and a warpgroup drains tensor memory.
   tcgen05,

@@ -133,6 +133,9 @@ class ScalarExpr {
 
   int32_t parameter_;
   DType type_;
+  /// In a nested call, the caller may have passed one of these in place of a parameter.
+  std::optional<SizeExpr> integer_;
+  std::optional<double> real_;
 };
 
 }  // namespace heddle

@@ -5,6 +5,7 @@
 // it has not met, so it must depend on nothing but its `OperationSignature`.
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -16,6 +17,8 @@
 #include "heddle/op/keys.h"
 
 namespace heddle {
+
+struct Operation;
 
 namespace detail {
 
@@ -85,6 +88,9 @@ class LaunchOperand {
   std::variant<TensorExpr, ScalarExpr, SizeExpr, double> value_;
 };
 
+/// The arguments of an operation, outputs included, by their names.
+using NamedOperands = std::map<std::string, LaunchOperand>;
+
 struct KeyOptions {
   std::string help;
   /// The input whose type gives the key its value, where a call has that input.
@@ -115,7 +121,7 @@ struct ArgumentOptions {
 };
 
 struct ScalarOptions {
-  /// Its default, as text. With one, the launcher and Python take the scalar as a key; without, as an input.
+  /// Its default, as text. Python takes a scalar that has one by name alone, and any other by position too.
   std::string fallback;
   std::string help;
   std::optional<double> least;
@@ -203,6 +209,9 @@ class OperationSignature {
   void launch(const KernelRecipe& kernel, const Args&... arguments) {
     launch(kernel, std::vector<LaunchOperand>{LaunchOperand(arguments)...}, {"", 0});
   }
+  /// Adds the launches of another definition, such as the library's `gemm`, with its guards and temporaries. Leading
+  /// dimensions do not fold here, and nothing checks that the operands do not overlap.
+  void call(const Operation& operation, const NamedOperands& operands, const Keys& keys = {}, SourceLine at = {});
 
  private:
   detail::Tracer& tracer_;

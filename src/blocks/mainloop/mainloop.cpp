@@ -39,8 +39,13 @@ void MainloopWorker::multiply(const View& a, const View& b, const Tile& tile, co
          plan.rows(), plan.columns() / plan.halves(), tile.rows.size, tile.cols.size);
   }
   const Value is_as_deep = a.size(-1) == b.size(-1);
-  if (is_host_value(is_as_deep))
-    require(is_as_deep, format("'{}' has a K of {{}}, and that of '{}' differs", a.name, b.name), a.size(-1));
+  if (is_host_value(is_as_deep)) {
+    require(is_as_deep,
+            format("the mainloop at {} takes a[m, k] and b[n, k], but '{}' has a K of {{}}, and that of '{}' differs; "
+                   "is one to be transposed()?",
+                   plan.at, a.name, b.name),
+            a.size(-1));
+  }
 
   Product product{tile, layer_of(a, tile)(tile.rows), {layer_of(b, tile)(tile.cols)}};
   if (plan.options.second_b) product.b.push_back(layer_of(*plan.options.second_b, tile)(tile.cols));

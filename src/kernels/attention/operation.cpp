@@ -68,7 +68,16 @@ Operation define_attention(const std::string& name, AttentionVariant variant, Op
   if (!options.shape_inputs) options.shape_inputs = usual.shape_inputs;
   options.single_launch = usual.single_launch;
   const auto kept = std::make_shared<const AttentionVariant>(std::move(variant));
-  return define(name, [=](OperationSignature& op) { define_with(op, name, kept); }, std::move(options), at);
+  const bool has_wrong_gradient = options.gradient == usual.gradient && (kept->score || kept->mask);
+  const auto definition = [=](OperationSignature& op) {
+    if (has_wrong_gradient) {
+      throw Error(name + " names " + usual.gradient +
+                  " as its gradient, but that knows nothing of a variant's score or "
+                  "mask; to train with a mask, give attention a mask tensor");
+    }
+    define_with(op, name, kept);
+  };
+  return define(name, definition, std::move(options), at);
 }
 
 }  // namespace heddle

@@ -122,15 +122,17 @@ class Call(torch.autograd.Function):  # type: ignore[misc]
         else:
             outputs = gradient(**arguments)
             results = dict(zip(names, outputs if isinstance(outputs, tuple) else (outputs,), strict=True))
-            reason = f"{gradient.name} gives {', '.join(names)}, and so {operator.function.name} lacks a gradient"
+            reason = f"{operator.function.name}'s gradient, {gradient.name}, gives only {', '.join(names)}"
 
         def gradient_for(position: int) -> Any:
-            name = f"d{operator.layout.arguments[position].name}"
-            name = operator.function._native.gradient_aliases.get(name, name)
+            source = operator.layout.arguments[position].name
+            name = operator.function._native.gradient_aliases.get(f"d{source}", f"d{source}")
             return (
                 results[name]
                 if name in results
-                else _refusal(next(iter(given.values())), context.likes[position], f"{reason}: {name} is needed")
+                else _refusal(
+                    next(iter(given.values())), context.likes[position], f"{source} requires a gradient, but {reason}"
+                )
             )
 
         return None, *(

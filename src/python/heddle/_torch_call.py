@@ -25,6 +25,11 @@ def _names(identity: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 @_constant
+def _name_of(identity: str) -> str:
+    return functions[identity].name
+
+
+@_constant
 def _route(
     identity: str, keys: tuple[tuple[str, Any], ...], inputs: tuple[tuple[str, Any, int], ...]
 ) -> tuple[Any, ...]:
@@ -96,10 +101,13 @@ def call(identity: str, positional: tuple[Any, ...], named: dict[str, Any], out:
     operator, names, input_count, text = _route(identity, keys, inputs)
 
     if len(positional) > input_count:
-        raise TypeError(f"{identity} takes at most {input_count} arguments by position, but got {len(positional)}")
+        raise TypeError(
+            f"{_name_of(identity)} takes at most {input_count} arguments by position, but got {len(positional)}; "
+            "keys and scalars that have a default go by name, and outputs in out="
+        )
     for name in arguments:
         if name not in names[len(positional) :]:
-            raise TypeError(f"{identity} got the argument '{name}' twice, or has no such input")
+            raise TypeError(f"{_name_of(identity)} got the argument '{name}' twice, or has no such input")
     values = [*positional, *(arguments.get(name) for name in names[len(positional) :]), text]
     if out is None:
         outputs = _torch_operator.as_tuple(getattr(torch.ops.heddle, operator).default(*values))

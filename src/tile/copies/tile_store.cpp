@@ -69,9 +69,11 @@ void TileStore::operator()(const Fragment& from, const View& to, SourceLine at) 
   check_origin(memory_.origin, "a TileStore", {}, at);
   const Shape& shape = from.shape();
   const DType type = from.type();
-  if (!takes(from.layout()) || to.shape() != shape || to.type != type || type.bits() < 8) {
-    fail(site.line(),
-         "TileStore writes an accumulator of whole bytes to a view of its shape and type, but got {} and {}", from, to);
+  if (to.type != type)
+    fail(site.line(), "{} cannot be stored to {}; convert it first, with .to({})", from, to, to.type);
+  if (!takes(from.layout()) || to.shape() != shape || type.bits() < 8) {
+    fail(site.line(), "TileStore writes an accumulator of whole bytes to a view of its shape, but got {} and {}", from,
+         to);
   }
   if (role_threads() > options_.warpgroups * kWarpgroupThreads) {
     fail(site.line(), "this TileStore was made for {} warpgroups, but its role has {} threads", options_.warpgroups,

@@ -28,9 +28,13 @@ int compile_command(const Request& request) {
                  calls.size());
   Report worst;
   std::string emitted;
+  std::vector<std::string> summaries;
   for (const Call& call : calls) {
     ready.time(call, [&](const Kernel& kernel, const CompileOptions& options) {
       const Report report = compile(kernel, options).report;
+      summaries.push_back(detail::format("{}{} registers, {} bytes spilled, {} bytes of shared memory",
+                                         calls.size() > 1 ? kernel.name() + ": " : "", report.registers,
+                                         report.spill_bytes, report.shared_bytes));
       worst.registers = std::max(worst.registers, report.registers);
       worst.shared_bytes = std::max(worst.shared_bytes, report.shared_bytes);
       worst.spill_bytes += report.spill_bytes;
@@ -54,8 +58,7 @@ int compile_command(const Request& request) {
     say("{}", emitted);
   } else {
     say("{} {} for {}", name, to_string(problem.keys), target.arch);
-    say("{} registers, {} bytes spilled, {} bytes of shared memory", worst.registers, worst.spill_bytes,
-        worst.shared_bytes);
+    for (const std::string& summary : summaries) say("{}", summary);
     say("{:.1f} ms (cache {}): record {:.1f}, LLVM {:.1f}, ptxas {:.1f}", ready.total_ms,
         ready.cache_hit ? "hit" : "miss", ready.record_ms, ready.llvm_ms, ready.assemble_ms);
     for (const std::string& warning : worst.warnings) say("warning: {}", warning);

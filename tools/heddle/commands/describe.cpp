@@ -40,6 +40,7 @@ bool report(const std::string& subject, const std::function<std::string()>& look
 }  // namespace
 
 int list_command(const Request& request) {
+  if (is_stored_file(request.name)) return list_bundle(request.name);
   Readiness unused;
   const std::optional<Plugin> plugin = open_file(request.name, unused);
   const bool is_one = !plugin && !request.name.empty();

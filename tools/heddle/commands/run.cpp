@@ -88,6 +88,9 @@ void print_text(const Outcome& outcome, const Problem& problem, const Device& de
     say("all {} elements of the outputs were written; there is no reference to check their values by{}",
         verdict.elements,
         device.is_simulated() || outcome.comparison ? "" : ", but --compare holds them against the simulator's");
+    if (verdict.nans > 0)
+      say("{} of them are NaN; if random inputs do not suit it, as labels do not, give the export shape_inputs",
+          verdict.nans);
   }
   if (outcome.comparison) report("difference from the simulator", *outcome.comparison);
 }

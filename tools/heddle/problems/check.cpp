@@ -90,6 +90,7 @@ Verdict find_unwritten(const Problem& problem, const HostTensors& outputs, const
     const HostTensor& output = outputs.at(spec.name);
     verdict.checked = verdict.elements += output.size();
     for (int64_t index = 0, size = output.size(); index < size; ++index) {
+      verdict.nans += std::isnan(output[index]) ? 1 : 0;
       if (!holds(output, index, kPoison)) continue;
       if (!again) again = rerun(kOtherPoison);
       if (holds(again->at(spec.name), index, kOtherPoison)) ++verdict.unwritten[spec.name];

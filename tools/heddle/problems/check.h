@@ -14,6 +14,8 @@ struct Verdict {
   int64_t checked = 0, elements = 0;
   /// Without a reference: each output that has elements which no kernel wrote, and how many.
   std::map<std::string, int64_t> unwritten;
+  /// Without a reference: the elements that are NaN, which no check would otherwise show.
+  int64_t nans = 0;
 };
 
 /// Runs the problem again, with its outputs starting as this byte, and returns them.

@@ -1,6 +1,9 @@
 #include "tools/heddle/problems/subject.h"
 
 #include <chrono>
+#include <fstream>
+
+#include "runtime/stored_file.h"
 
 namespace heddle::tool {
 
@@ -11,6 +14,9 @@ using Clock = std::chrono::steady_clock;
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
+
+/// No operation has either mark in its name.
+bool names_file(const std::string& word) { return word.find_first_of("./") != std::string::npos; }
 
 }  // namespace
 
@@ -26,9 +32,20 @@ void Readiness::time(const Call& call, const std::function<void(const Kernel&, c
   assemble_ms += stats.assemble_ms;
 }
 
+bool is_stored_file(const std::string& word) {
+  std::string start(detail::kBundleFormat.magic.size(), ' ');
+  if (names_file(word)) std::ifstream(word, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == detail::kBundleFormat.magic || start == detail::kArtifactFormat.magic;
+}
+
 std::optional<Plugin> open_file(const std::string& word, Readiness& ready) {
-  // No operation has either mark in its name.
-  if (word.find_first_of("./") == std::string::npos) return std::nullopt;
+  if (!names_file(word)) return std::nullopt;
+  if (is_stored_file(word)) {
+    detail::fail(
+        "{} is a bundle or an artifact. `heddle list` describes it, and a program runs it; this command takes the "
+        "operation that it was made from",
+        word);
+  }
   const Clock::time_point start = Clock::now();
   Plugin plugin = detail::is_source_file(word) ? build_plugin(word) : load_plugin(word);
   std::fputs(plugin.warnings.c_str(), stderr);

@@ -26,4 +26,7 @@ std::optional<Plugin> open_file(const std::string& word, Readiness& ready);
 /// From the words "NAME key=value..." or "FILE [NAME] key=value...".
 Subject find_subject(const Request& request, Readiness& ready);
 
+/// Whether the word names a bundle or an artifact.
+bool is_stored_file(const std::string& word);
+
 }  // namespace heddle::tool

@@ -1,0 +1,105 @@
+// One operation inside another's definition. The callee's definition runs on the caller's tracer, so its guards,
+// temporaries and launches become the caller's, and its declarations give what the caller passed.
+
+#include <algorithm>
+
+#include "runtime/support.h"
+#include "src/op/definition.h"
+
+namespace heddle::detail {
+
+namespace {
+
+constexpr size_t kMostNested = 16;
+
+}  // namespace
+
+void Tracer::call(const Operation& operation, const NamedOperands& operands, const Keys& keys, SourceLine at) {
+  if (!call_) return;
+  if (callees_.size() == kMostNested) fail(at, "calls of operations are nested more than {} deep", kMostNested);
+  // Keys follow from types and ranks alone.
+  Tensors stand_ins;
+  for (const auto& [name, operand] : operands) {
+    if (const auto* tensor = std::get_if<TensorExpr>(&operand.value_))
+      stand_ins.emplace(name, Tensor(nullptr, tensor->type(), Shape(tensor->rank(), 1)));
+  }
+  const std::shared_ptr<Form> form = definition_of(operation).form(target_, keys, stand_ins);
+  if (!form->source->body) fail(at, "{} is an exported kernel; give its function to `launch`", operation.name);
+  const OperationPlan& plan = form->declared.plan;
+  const std::vector<Plan::Parameter>& parameters = plan.signature.parameters;
+  for (const auto& [name, operand] : operands) {
+    if (std::ranges::count(parameters, name, &Plan::Parameter::name) == 0)
+      fail(at, "{} has no argument '{}' with these keys; it is {}", plan.name, name, plan);
+  }
+  for (int index = 0; index < std::ssize(parameters); ++index) {
+    const Plan::Parameter& wanted = parameters[index];
+    const auto given = stand_ins.find(wanted.name);
+    if (!wanted.is_tensor) {
+      if (given != stand_ins.end() || !(operands.contains(wanted.name) || plan.rules[index].has_default))
+        fail(at, "{} needs a number for '{}'", plan.name, wanted.name);
+    } else if (given == stand_ins.end() || given->second.type != wanted.type ||
+               given->second.rank != std::ssize(wanted.extents)) {
+      fail(at, "{} needs '{}' as a tensor of {}{}, with no further dimensions", plan.name, wanted.name, wanted.type,
+           describe_extents(plan, index));
+    }
+  }
+
+  callees_.push_back({&plan, &operands, at});
+  OperationSignature signature(*this);
+  form->source->body(signature);
+  callees_.pop_back();
+}
+
+SizeExpr Tracer::callee_dim(const std::string& name) {
+  const auto [plan, operands, at] = callees_.back();
+  const auto dim = std::ranges::find(plan->signature.dims, name, &Plan::Dim::name);
+  if (dim == plan->signature.dims.end()) fail(at, "{} declares the dim '{}' in some runs only", plan->name, name);
+  const LaunchOperand& operand = operands->at(plan->signature.parameters[dim->argument].name);
+  const SizeExpr size = std::get<TensorExpr>(operand.value_).size(dim->axis);
+  const SizeRange range = plan->ranges[dim - plan->signature.dims.begin()];
+  const std::string start = format("its call of {} has {} = {{}}, which must be", plan->name, name);
+  if (dim->multiple_of > 1)
+    require(size % dim->multiple_of == 0, format("{} a multiple of {}", start, dim->multiple_of), size, at);
+  if (range != SizeRange()) require(size >= range.low && size <= range.high, format("{} {}", start, range), size, at);
+  return size;
+}
+
+TensorExpr Tracer::callee_tensor(const std::string& name, const std::vector<SizeExpr>& extents) {
+  const auto [plan, operands, at] = callees_.back();
+  const auto& tensor = std::get<TensorExpr>(operands->at(name).value_);
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (nodes_.add(tensor.size(axis), at) == nodes_.add(extents[axis], at)) continue;
+    require(tensor.size(axis) == extents[axis],
+            format("in its call of {}, dimension {} of '{}' must be {{}} to fit the others", plan->name, axis, name),
+            extents[axis], at);
+  }
+  return tensor;
+}
+
+ScalarExpr Tracer::callee_scalar(const std::string& name, DType type) const {
+  const auto [plan, operands, at] = callees_.back();
+  ScalarExpr scalar(Plan::kNone, type);
+  if (const auto given = operands->find(name); given != operands->end()) {
+    const auto& value = given->second.value_;
+    if (const auto* own = std::get_if<ScalarExpr>(&value)) return *own;
+    if (const auto* integer = std::get_if<SizeExpr>(&value)) {
+      scalar.integer_ = *integer;
+    } else if (type.is_float()) {
+      scalar.real_ = std::get<double>(value);
+    } else {
+      fail(at, "{} needs an integer for '{}'", plan->name, name);
+    }
+    return scalar;
+  }
+  const std::vector<Plan::Parameter>& parameters = plan->signature.parameters;
+  const Argument& fallback =
+      plan->rules[std::ranges::find(parameters, name, &Plan::Parameter::name) - parameters.begin()].default_value;
+  if (fallback.kind == Argument::Kind::real) {
+    scalar.real_ = fallback.real;
+  } else {
+    scalar.integer_ = fallback.integer;
+  }
+  return scalar;
+}
+
+}  // namespace heddle::detail
