@@ -93,10 +93,10 @@ TEST_CASE("a user's file runs, compiles, traces and bundles as the library's ker
 
 TEST_CASE("bundle warns of sizes that its kernel refuses") {
   const Session heddle;
-  CHECK(heddle("bundle plain_gemm m=1..512 n=256 k=64 -o good.bundle").err.empty());
-  const Ending odd = heddle("bundle plain_gemm m=1..512 n=301 k=64 -o odd.bundle");
+  CHECK(heddle("bundle tma_copy rows=1..512 cols=256 -o good.bundle").err.empty());
+  const Ending odd = heddle("bundle tma_copy rows=1..512 cols=301 -o odd.bundle");
   CHECK(odd.status == 0);
-  check_mentions(odd.err, {"warning: on sm_90a", "n=301", "602 bytes"});
+  check_mentions(odd.err, {"warning: on sm_90a", "cols=301", "602 bytes"});
 }
 
 TEST_CASE("a file that cannot be used is exit status 2, with the cause") {

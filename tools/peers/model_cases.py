@@ -159,9 +159,9 @@ def _nucleus(logits: Tensor, temperature: float, top_k: int, top_p: float) -> tu
     return tokens, probabilities.masked_fill(probabilities.cumsum(-1) - probabilities >= top_p, 0)
 
 
-def _sample(batch: int, top_k: int) -> Case:
+def _sample(batch: int, cols: int, top_k: int) -> Case:
     """The check is that every token is one that may be drawn."""
-    logits, temperature, top_p = random_bf16(batch, 128256) * 3, 0.8, 0.9
+    logits, temperature, top_p = random_bf16(batch, cols) * 3, 0.8, 0.9
     state = torch.randint(2**62, (batch, 2), device="cuda")
 
     def by_sorting() -> Tensor:
@@ -173,7 +173,7 @@ def _sample(batch: int, top_k: int) -> Case:
     least = logits.gather(1, tokens).masked_fill(probabilities == 0, torch.inf).amin(-1)
     return Case(
         "sample",
-        f"{batch} x 128256, top-p{f' and top-{top_k}' if top_k else ''}",
+        f"{batch} x {cols}, top-p{f' and top-{top_k}' if top_k else ''}",
         batch / 1e3,
         "tokens/ms",
         lambda: heddle.sample(logits, state, temperature=temperature, top_k=top_k, top_p=top_p),
@@ -185,8 +185,8 @@ def _sample(batch: int, top_k: int) -> Case:
 
 def sample() -> Iterator[Case]:
     for batch in (1, 64):
-        for top_k in (50, 0):
-            yield _sample(batch, top_k)
+        for cols, top_k in ((128256, 50), (128256, 0), (262144, 50)):
+            yield _sample(batch, cols, top_k)
 
 
 GROUPS: dict[str, Callable[[], Iterator[Case]]] = {

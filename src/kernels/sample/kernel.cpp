@@ -150,7 +150,9 @@ Value just_below(const Value& number) {
 
 Kernel record_sample(const Target& target, const SampleForm& form) {
   return record("sample", target, [&](Signature& sig) {
-    RowShare share(sig, form.row);
+    // The compiler keeps each logit's weight beside it.
+    const int logits_held = form.row.config.steps * form.row.config.vectors * form.row.width();
+    RowShare share(sig, form.row, logits_held > 8 ? 2 * logits_held : 0);
     const TensorOptions any_stride{.strides = {TensorOptions::kAny}};
     const View logits = share.input("logits");
     const View state = sig.in_out("state", i64, {share.rows, 2}, {.strides = Index(2, TensorOptions::kAny)});

@@ -14,24 +14,25 @@ using namespace kernels;
 namespace {
 
 /// It depends on the columns alone, so that a row's token does not depend on its batch. A row is spread as widely as
-/// pays, since one row's time is that of its passes.
-RowConfig config_for(const Target& target, int64_t vectors) {
-  constexpr int kMostThreads = 512, kMostVectors = 8;
+/// pays, since one row's time is that of its passes. One that is too long for the registers is read again in each pass,
+/// from L1 or L2.
+RowConfig config_for(const Target& target, int width, int64_t vectors) {
+  constexpr int kMostThreads = 512, kMostLogits = 32;
   const auto wanted = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(divide_up(vectors, 2))));
   RowConfig config{.threads = std::clamp(wanted, 128, kMostThreads)};
   config.cluster = std::clamp(wanted / config.threads, 1, largest_row_cluster(target));
   config.vectors = std::max(2, static_cast<int>(std::bit_ceil(static_cast<uint64_t>(
                                    divide_up(vectors, int64_t{config.threads} * config.cluster)))));
-  if (config.vectors > kMostVectors) {
+  if (config.vectors * width > kMostLogits) {
     config.steps = 0;
-    config.vectors = 4;
+    config.vectors = 2;
   }
   return config;
 }
 
 /// No other config may stand in for the rule's, since it would draw other tokens.
-Chooser sample_chooser(const Target& target) {
-  const auto rule = [=](const Shape& sizes) { return config_text(config_for(target, sizes[0])); };
+Chooser sample_chooser(const Target& target, int width) {
+  const auto rule = [=](const Shape& sizes) { return config_text(config_for(target, width, sizes[0])); };
   return {rule, [=](const std::string& config, const Shape& sizes) { return config == rule(sizes) ? 1 : HUGE_VAL; }};
 }
 
@@ -64,7 +65,7 @@ void define_sample(OperationSignature& op) {
     row.align_with({});
     if (row.form.alignment == RowAlignment::ragged) row.form.alignment = RowAlignment::none;
     row.form.is_heavy = true;
-    row.configure({row.vectors()}, sample_chooser(op.target()));
+    row.configure({row.vectors()}, sample_chooser(op.target(), row.form.width()));
     op.launch({record_sample, {row.form, temperatures.has_value(), top_ks.has_value(), top_ps.has_value()}}, arguments);
   });
 }
