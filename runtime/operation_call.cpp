@@ -68,7 +68,8 @@ void OperationCall::check_scalar(int index) const {
   const Argument& given = arguments_.items[index];
   const double value = given.kind == Argument::Kind::real ? given.real : static_cast<double>(given.integer);
   if (given.kind == Argument::Kind::real && !wanted.type.is_float())
-    fail("{}: argument '{}' is {}, which its type {} cannot hold", plan_.name, wanted.name, value, wanted.type);
+    fail("{}: argument '{}' is {}, given as a float, but must be an integer of type {}", plan_.name, wanted.name, value,
+         wanted.type);
   if (const double least = plan_.rules[index].least; least > ArgumentRule().least && !(value >= least))
     fail("{}: {} is {}, but must be {} or more", plan_.name, wanted.name, value, least);
 }
@@ -92,8 +93,9 @@ void OperationCall::fold(int index) {
     if (int64_t dense = 0; __builtin_mul_overflow(stride, inside, &dense) || whole.strides[dim] != dense) {
       fail<FoldError>(
           "{}: the tensor '{}' has the shape {} and the strides {}, so its first {} dimensions cannot be folded into "
-          "one; pass a contiguous copy",
-          plan_.name, parameters_[index].name, whole.shape(), std::span(whole.strides.data(), whole.rank), leading);
+          "one; {}",
+          plan_.name, parameters_[index].name, whole.shape(), std::span(whole.strides.data(), whole.rank), leading,
+          parameters_[index].access == Access::in ? "pass a contiguous copy" : "it is written, so keep it contiguous");
     }
     inside *= whole.extents[dim];
   }

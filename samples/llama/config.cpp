@@ -68,20 +68,26 @@ std::vector<double> rope_frequencies(const Json& json, int head_dim) {
   return frequencies;
 }
 
-void add_stop_tokens(const Json& json, Config& config) {
-  for (const Json& token : field(json, {"eos_token_id"})) config.stop_tokens.push_back(token.get<int64_t>());
+void read_stop_tokens(const Json& json, Config& config) {
+  const Json tokens = field(json, {"eos_token_id"});
+  if (!tokens.is_null()) config.stop_tokens.clear();
+  for (const Json& token : tokens) {
+    if (!token.is_number_integer()) throw hd::Error("eos_token_id has " + token.dump() + ", which is no token id");
+    config.stop_tokens.push_back(token);
+  }
 }
 
 Config parse_config(const Json& json) {
-  allow_only(json, "architectures", {Json::array({"LlamaForCausalLM"}), Json::array({"MistralForCausalLM"})});
+  for (const Json& name : field(json, {"architectures"}))
+    allow_only({{"the architecture", name}}, "the architecture",
+               {"LlamaForCausalLM", "LLaMAForCausalLM", "MistralForCausalLM"});
   allow_only(json, "model_type", {"llama", "mistral"});
   allow_only(json, "hidden_act", {"silu", "swish"});
   for (const char* name : {"attention_bias", "mlp_bias"}) allow_only(json, name, {false});
   allow_only(json, "quantization_config", {});
 
   Config config;
-  if (const Json type = field(json, {"dtype", "torch_dtype"}); type.is_string())
-    config.type = hd::parse_dtype(type.get<std::string>()) == hd::f16 ? hd::f16 : hd::bf16;
+  config.type = field(json, {"dtype", "torch_dtype"}) == "float16" ? hd::f16 : hd::bf16;
   config.vocabulary = size(json, "vocab_size");
   config.hidden = size(json, "hidden_size", {}, 8);
   config.intermediate = size(json, "intermediate_size", {}, 8);
@@ -91,13 +97,15 @@ Config parse_config(const Json& json) {
   config.head_dim = size(json, "head_dim", 1.0 * config.hidden / config.heads, 8);
   if (config.heads % config.kv_heads != 0) throw hd::Error("num_key_value_heads does not divide num_attention_heads");
   if (config.head_dim > 256) throw hd::Error("head_dim is over 256, which this sample lacks");
-  // Within a sliding window, attention is the same as without one.
-  config.max_positions = std::min(size(json, "max_position_embeddings", 2048), size(json, "sliding_window", INT32_MAX));
+  // Within a sliding window, attention is the same as without one. Mistral has one unless it says null.
+  const bool has_usual_window = field(json, {"model_type"}) == "mistral" && !json.contains("sliding_window");
+  config.max_positions = std::min(size(json, "max_position_embeddings", 2048),
+                                  size(json, "sliding_window", has_usual_window ? 4096 : INT32_MAX));
   config.eps = number(json, "rms_norm_eps", 1e-6);
   allow_only(json, "tie_word_embeddings", {false, true});
   config.ties_embeddings = field(json, {"tie_word_embeddings"}) == true;
   config.frequencies = rope_frequencies(json, config.head_dim);
-  add_stop_tokens(json, config);
+  read_stop_tokens(json, config);
   return config;
 }
 
@@ -107,7 +115,7 @@ Config read_config(const std::filesystem::path& folder) {
   Config config;
   read_json(folder / "config.json", [&](const Json& json) { config = parse_config(json); });
   if (const auto path = folder / "generation_config.json"; exists(path))
-    read_json(path, [&](const Json& json) { add_stop_tokens(json, config); });
+    read_json(path, [&](const Json& json) { read_stop_tokens(json, config); });
   return config;
 }
 

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <fstream>
 #include <iostream>
+#include <sstream>
 
 #include "samples/llama/generator.h"
 
@@ -18,7 +19,7 @@ constexpr int kTokensPerLook = 32, kUsualCapacity = 8192;
 
 struct Arguments {
   std::string folder, device, logits_file;
-  std::vector<int> prompt;
+  std::vector<std::string> words;
   int new_tokens = 128;
   bool random_weights = false, ignore_eos = false;
   GeneratorOptions generator{.sampling = {.temperature = 0}};
@@ -57,6 +58,18 @@ void report_speed(const hd::Device& device, const Config& config, const Weights&
                rate / ceiling, ceiling / 1e9);
 }
 
+std::vector<int> parse_prompt(const std::vector<std::string>& words) {
+  std::vector<int> prompt;
+  for (std::string word : words) {
+    std::ranges::replace_if(word, [](char mark) { return mark == ',' || mark == '[' || mark == ']'; }, ' ');
+    std::istringstream numbers(word + " ");
+    for (int token = 0; numbers >> token;) prompt.push_back(token);
+    if (!numbers.eof()) throw hd::Error("'" + word + "' is no list of token ids; text.py takes text");
+  }
+  if (prompt.empty()) throw hd::Error("the prompt is empty");
+  return prompt;
+}
+
 void check_prompt(const std::vector<int>& prompt, const Config& config, int capacity) {
   const std::string most = "the model takes " + std::to_string(config.max_positions);
   if (capacity > config.max_positions) throw hd::Error("--cache is " + std::to_string(capacity) + ", but " + most);
@@ -86,8 +99,9 @@ void generate(Arguments arguments) {
   if (arguments.ignore_eos) config.stop_tokens.clear();
   int& capacity = arguments.generator.capacity;
   if (capacity == 0) capacity = std::min(kUsualCapacity, config.max_positions);
-  check_prompt(arguments.prompt, config, capacity);
-  const int prompt_length = static_cast<int>(arguments.prompt.size());
+  const std::vector<int> prompt = parse_prompt(arguments.words);
+  check_prompt(prompt, config, capacity);
+  const int prompt_length = static_cast<int>(prompt.size());
   const int most = std::min(arguments.new_tokens, capacity + 1 - prompt_length);
   std::ofstream logits;
   if (!arguments.logits_file.empty()) {
@@ -102,7 +116,7 @@ void generate(Arguments arguments) {
   std::vector<int> tokens;
   const double first_seconds = seconds_of([&] {
     generator.emplace(device, config, weights, arguments.generator);
-    generator->prefill(arguments.prompt);
+    generator->prefill(prompt);
     tokens = generator->generate(1);
   });
   std::fprintf(stderr, "kernels, prefill and the first token: %.3g s\n", first_seconds);
@@ -133,14 +147,14 @@ int run(int argc, char** argv) {
   CLI::App app("Continues a prompt of token ids with a Llama-family model, and prints the new ones.");
   app.option_defaults()->always_capture_default();
   app.add_option("folder", arguments.folder, "Holds config.json and the safetensors files")->required();
-  app.add_option("prompt", arguments.prompt, "Token ids, with spaces or commas")->required()->delimiter(',');
-  app.add_option("-n,--new-tokens", arguments.new_tokens, "The most to generate")->check(CLI::PositiveNumber);
-  app.add_option("--temperature", sampling.temperature, "0 is greedy")->check(CLI::NonNegativeNumber);
-  app.add_option("--top-k", sampling.top_k, "0 keeps all")->check(CLI::NonNegativeNumber);
+  app.add_option("prompt", arguments.words, "Token ids, with spaces or commas")->required();
+  app.add_option("-n,--new-tokens", arguments.new_tokens, "The most to generate")->check(CLI::Range(1, INT32_MAX));
+  app.add_option("--temperature", sampling.temperature, "0 is greedy")->check(CLI::Range(0.0, 1e6));
+  app.add_option("--top-k", sampling.top_k, "0 keeps all")->check(CLI::Range(0, INT32_MAX));
   app.add_option("--top-p", sampling.top_p, "1 keeps all")->check(CLI::Range(0.0, 1.0));
   app.add_option("--seed", arguments.generator.seed, "For the draws");
   app.add_option("--cache", arguments.generator.capacity, "The KV cache's tokens; 0 is the model's limit, up to 8192")
-      ->check(CLI::NonNegativeNumber);
+      ->check(CLI::Range(0, INT32_MAX - 1));
   app.add_option("--device", arguments.device, "cuda, cuda:N or sim");
   app.add_option("--logits", arguments.logits_file, "Write each new token's logits to this file, as raw f32");
   app.add_flag("--ignore-eos", arguments.ignore_eos, "Go on past the end of the text");

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoModelForCausalLM, LlamaConfig
+from transformers import AttentionInterface, AttentionMaskInterface, AutoModelForCausalLM, LlamaConfig
 from transformers.models.llama import modeling_llama as llama
 
 import heddle
@@ -17,9 +17,9 @@ IGNORED_LABEL = -100
 def attention(
     module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scaling: float, dropout: float = 0, **_: Any
 ) -> tuple[Tensor, None]:
-    """Causal, so a batch may be padded on the right alone. `transformers` has heads before tokens."""
+    """Causal, with no padding mask. `transformers` has heads before tokens."""
     if mask is not None or dropout:
-        raise ValueError("this attention takes no mask and no dropout")
+        raise ValueError("this attention takes no mask and no dropout; pad on the right, with labels of -100")
     return heddle.attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), causal=True, scale=scaling), None
 
 
@@ -31,9 +31,10 @@ def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor
     return q.transpose(1, 2), k.transpose(1, 2)
 
 
-def loss(logits: Tensor, labels: Tensor, **_: Any) -> Tensor:
+def loss(logits: Tensor, labels: Tensor, num_items_in_batch: Tensor | None = None, **_: Any) -> Tensor:
     following = nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED_LABEL)
-    return heddle.cross_entropy(logits, following).sum() / (following != IGNORED_LABEL).sum()
+    count = (following != IGNORED_LABEL).sum() if num_items_in_batch is None else num_items_in_batch
+    return heddle.cross_entropy(logits, following).sum() / count
 
 
 class Linear(nn.Linear):  # type: ignore[misc]
@@ -64,6 +65,8 @@ class Layer(llama.LlamaDecoderLayer):  # type: ignore[misc]
 def use_heddle(model: Any) -> None:
     """The parameters and their names stay. RoPE has no interface, so it changes for every Llama in the process."""
     AttentionInterface.register("heddle", attention)
+    # Without this, a caller's mask would be dropped unseen.
+    AttentionMaskInterface.register("heddle", lambda attention_mask, **_: attention_mask)
     model.set_attn_implementation("heddle")
     llama.apply_rotary_pos_emb = rope
     model.loss_function = loss

@@ -23,11 +23,14 @@ struct Part {
 /// Makes one buffer of some parts, stacked along their first dimension.
 using Stacker = std::function<hd::Buffer(const std::vector<Part>&)>;
 
-Weights assemble(const Config& config, const Stacker& stack) {
+constexpr const char *kEmbedding = "model.embed_tokens.weight", *kHead = "lm_head.weight";
+
+/// With tied embeddings, `embedding` and `head` may be one name.
+Weights assemble(const Config& config, const std::string& embedding, const std::string& head, const Stacker& stack) {
   const int64_t hidden = config.hidden;
   const int64_t q_rows = int64_t{config.heads} * config.head_dim;
   const int64_t kv_rows = int64_t{config.kv_heads} * config.head_dim;
-  Weights weights{.embedding = stack({{"model.embed_tokens.weight", {config.vocabulary, hidden}}})};
+  Weights weights{.embedding = stack({{embedding, {config.vocabulary, hidden}}})};
   for (int index = 0; index < config.layers; ++index) {
     const auto part = [&](const std::string& name, const hd::Shape& shape) {
       return Part{"model.layers." + std::to_string(index) + "." + name + ".weight", shape};
@@ -44,7 +47,7 @@ Weights assemble(const Config& config, const Stacker& stack) {
     });
   }
   weights.final_norm = stack({{"model.norm.weight", {hidden}}});
-  weights.head = config.ties_embeddings ? weights.embedding : stack({{"lm_head.weight", {config.vocabulary, hidden}}});
+  weights.head = head == embedding ? weights.embedding : stack({{head, {config.vocabulary, hidden}}});
   return weights;
 }
 
@@ -72,6 +75,8 @@ class Checkpoint {
       throw hd::Error(folder.string() + " has neither model.safetensors nor model.safetensors.index.json");
     }
   }
+
+  bool has(const std::string& name) const { return entries_.contains(name); }
 
   void check(const Part& part) const {
     const auto found = entries_.find(part.name);
@@ -163,10 +168,14 @@ int64_t Weights::bytes_per_token() const {
 }
 
 Weights load_weights(const hd::Device& device, const Config& config, const fs::path& folder) {
-  // A first pass finds any fault before the long read begins.
   const Checkpoint checkpoint(folder);
+  // Of two tied tensors, a checkpoint may hold either, or both.
+  const std::string head = config.ties_embeddings && !checkpoint.has(kHead) ? kEmbedding : kHead;
+  const std::string embedding = config.ties_embeddings && !checkpoint.has(kEmbedding) ? head : kEmbedding;
+
+  // A first pass finds any fault before the long read begins.
   int64_t total = 0;
-  assemble(config, [&](const std::vector<Part>& parts) {
+  assemble(config, embedding, head, [&](const std::vector<Part>& parts) {
     for (const Part& part : parts) checkpoint.check(part);
     total += hd::element_count(stacked_shape(parts));
     return hd::Buffer();
@@ -174,7 +183,7 @@ Weights load_weights(const hd::Device& device, const Config& config, const fs::p
 
   int64_t done = 0;
   std::vector<uint8_t> bytes;
-  return assemble(config, [&](const std::vector<Part>& parts) {
+  return assemble(config, embedding, head, [&](const std::vector<Part>& parts) {
     bytes.clear();
     for (const Part& part : parts) checkpoint.append(part, config.type, bytes);
     hd::Buffer buffer = device.allocate(config.type, stacked_shape(parts));
@@ -190,12 +199,13 @@ Weights load_weights(const hd::Device& device, const Config& config, const fs::p
 Weights random_weights(const hd::Device& device, const Config& config) {
   const hd::Executable fill = hd::compile(fill_randomly(device.target(), config.type), device);
   int seed = 0;
-  Weights weights = assemble(config, [&](const std::vector<Part>& parts) {
-    hd::Buffer buffer = device.allocate(config.type, stacked_shape(parts));
-    const double deviation = buffer.rank == 1 ? 1 : 1 / std::sqrt(buffer.extents[1]);
-    fill(hd::Stream(), hd::Tensor(buffer.data, buffer.type, {buffer.size()}), ++seed, deviation);
-    return buffer;
-  });
+  Weights weights =
+      assemble(config, kEmbedding, config.ties_embeddings ? kEmbedding : kHead, [&](const std::vector<Part>& parts) {
+        hd::Buffer buffer = device.allocate(config.type, stacked_shape(parts));
+        const double deviation = buffer.rank == 1 ? 1 : 1 / std::sqrt(buffer.extents[1]);
+        fill(hd::Stream(), hd::Tensor(buffer.data, buffer.type, {buffer.size()}), ++seed, deviation);
+        return buffer;
+      });
   device.synchronize();
   return weights;
 }

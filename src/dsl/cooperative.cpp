@@ -33,7 +33,7 @@ void cooperative_launch(SourceLine at) {
   recorder.at_finish.emplace_back([line = blame(at)] {
     const CallSite site(line);
     const Value room = max_clusters().to(i64) * cluster_size();
-    require(blocks_in_grid() <= room,
+    require(total_blocks() <= room,
             format("the launch is cooperative, by {}, but the grid has more than the {{}} blocks that run at once; "
                    "size it with max_clusters(), and loop over the work",
                    line),

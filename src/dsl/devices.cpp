@@ -159,7 +159,7 @@ void sync_devices(const View& counters, SourceLine at) {
   recorder.at_finish.emplace_back([&recorder, rows = recorder.host(counters.size(0), "the rows of the counters"),
                                    name = counters.name, line = site.line()] {
     const CallSite again(line);
-    const Value blocks = blocks_in_grid();
+    const Value blocks = total_blocks();
     require(blocks <= recorder.parameter(rows, line),
             format("sync_devices needs a row of '{}' for each of the grid's {{}} blocks", name), blocks);
     require(blocks <= max_clusters() * cluster_size(),

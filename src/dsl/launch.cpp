@@ -44,7 +44,7 @@ void grid(const Operand& x, const Operand& y, const Operand& z) {
   }
 }
 
-Value blocks_in_grid(SourceLine at) {
+Value total_blocks(SourceLine at) {
   const CallSite site(at);
   Recorder& recorder = Recorder::current(at);
   Plan::Ref blocks = Plan::kNone;

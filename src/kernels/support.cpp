@@ -72,8 +72,12 @@ std::optional<DType> declare_type_of(OperationSignature& op, const std::string& 
   const auto implied = [name](const Tensors& inputs) {
     return inputs.contains(name) ? to_string(inputs.at(name).type) : "none";
   };
-  const std::string text = op.text_key(name, "none", {.help = help, .infer = implied});
-  return text == "none" || text == "auto" ? std::nullopt : std::optional(parse_dtype(text));
+  return optional_type_key(op, name, {.help = help, .infer = implied});
+}
+
+std::optional<DType> optional_type_key(OperationSignature& op, const std::string& name, const KeyOptions& options) {
+  const std::string text = op.text_key(name, "none", options);
+  return text == "none" || text == "auto" ? std::nullopt : std::optional(Keys{{{name, text}}}.type(name));
 }
 
 std::function<bool(const Tensors&)> has_input(const std::string& name) {

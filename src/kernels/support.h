@@ -24,6 +24,8 @@ void require_type(const std::string& operation, const std::string& what, DType t
 
 /// A key for the type of the optional input of the same name; "none" leaves that out.
 std::optional<DType> declare_type_of(OperationSignature& op, const std::string& name, const std::string& help);
+/// A key that is a type, or "none".
+std::optional<DType> optional_type_key(OperationSignature& op, const std::string& name, const KeyOptions& options);
 /// For `optional_dim`.
 std::function<bool(const Tensors&)> has_input(const std::string& name);
 
@@ -41,7 +43,7 @@ std::string exact_text(double number);
 
 /// For references: a function of a position, such as a row, that works each of its results out once.
 template <class Function>
-auto memoized(Function function) {
+auto memoized(const Function& function) {
   using Result = decltype(function(int64_t{}));
   return [function, known = std::make_shared<std::map<int64_t, Result>>()](int64_t position) -> const Result& {
     const auto entry = known->find(position);

@@ -104,7 +104,14 @@ bool Keys::flag(const std::string& key) const {
   return *value;
 }
 
-DType Keys::type(const std::string& key) const { return parse_dtype(text(key)); }
+DType Keys::type(const std::string& key) const {
+  const std::string& name = text(key);
+  try {
+    return parse_dtype(name);
+  } catch (const Error& error) {
+    fail("the key '{}' takes a type: {}", key, error.what());
+  }
+}
 
 std::string Keys::text(const std::string& key, const std::string& fallback) const {
   return ask(*this, key, fallback) ? text(key) : fallback;

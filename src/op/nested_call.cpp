@@ -2,6 +2,7 @@
 // temporaries and launches become the caller's, and its declarations give what the caller passed.
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/support.h"
 #include "src/op/definition.h"
@@ -28,15 +29,17 @@ void Tracer::call(const Operation& operation, const NamedOperands& operands, con
   const OperationPlan& plan = form->declared.plan;
   const std::vector<Plan::Parameter>& parameters = plan.signature.parameters;
   for (const auto& [name, operand] : operands) {
-    if (std::ranges::count(parameters, name, &Plan::Parameter::name) == 0)
-      fail(at, "{} has no argument '{}' with these keys; it is {}", plan.name, name, plan);
+    if (std::ranges::count(parameters, name, &Plan::Parameter::name) > 0) continue;
+    if (plan.keys.contains(name)) fail(at, "'{}' is a key of {}, so set it among the keys", name, plan.name);
+    fail(at, "{} has no argument '{}' with these keys; it is {}", plan.name, name, plan);
   }
   for (int index = 0; index < std::ssize(parameters); ++index) {
     const Plan::Parameter& wanted = parameters[index];
     const auto given = stand_ins.find(wanted.name);
+    if (!operands.contains(wanted.name) && !plan.rules[index].has_default)
+      fail(at, "the argument '{}' is missing from a call of {}", wanted.name, plan);
     if (!wanted.is_tensor) {
-      if (given != stand_ins.end() || !(operands.contains(wanted.name) || plan.rules[index].has_default))
-        fail(at, "{} needs a number for '{}'", plan.name, wanted.name);
+      if (given != stand_ins.end()) fail(at, "{} needs a number for '{}'", plan.name, wanted.name);
     } else if (given == stand_ins.end() || given->second.type != wanted.type ||
                given->second.rank != std::ssize(wanted.extents)) {
       fail(at, "{} needs '{}' as a tensor of {}{}, with no further dimensions", plan.name, wanted.name, wanted.type,
@@ -76,28 +79,35 @@ TensorExpr Tracer::callee_tensor(const std::string& name, const std::vector<Size
   return tensor;
 }
 
-ScalarExpr Tracer::callee_scalar(const std::string& name, DType type) const {
+ScalarExpr Tracer::callee_scalar(const std::string& name, DType type) {
   const auto [plan, operands, at] = callees_.back();
-  ScalarExpr scalar(Plan::kNone, type);
-  if (const auto given = operands->find(name); given != operands->end()) {
-    const auto& value = given->second.value_;
-    if (const auto* own = std::get_if<ScalarExpr>(&value)) return *own;
-    if (const auto* integer = std::get_if<SizeExpr>(&value)) {
-      scalar.integer_ = *integer;
-    } else if (type.is_float()) {
-      scalar.real_ = std::get<double>(value);
-    } else {
-      fail(at, "{} needs an integer for '{}'", plan->name, name);
-    }
-    return scalar;
-  }
   const std::vector<Plan::Parameter>& parameters = plan->signature.parameters;
-  const Argument& fallback =
-      plan->rules[std::ranges::find(parameters, name, &Plan::Parameter::name) - parameters.begin()].default_value;
-  if (fallback.kind == Argument::Kind::real) {
-    scalar.real_ = fallback.real;
+  const ArgumentRule& rule =
+      plan->rules[std::ranges::find(parameters, name, &Plan::Parameter::name) - parameters.begin()];
+  const Argument& fallback = rule.default_value;
+  const LaunchOperand usual =
+      fallback.kind == Argument::Kind::real ? LaunchOperand(fallback.real) : LaunchOperand(fallback.integer);
+  const auto& value = (operands->contains(name) ? operands->at(name) : usual).value_;
+  ScalarExpr scalar(Plan::kNone, type);
+  if (const auto* own = std::get_if<ScalarExpr>(&value)) {
+    scalar = *own;
+  } else if (const auto* integer = std::get_if<SizeExpr>(&value)) {
+    scalar.integer_ = *integer;
   } else {
-    scalar.integer_ = fallback.integer;
+    if (!type.is_float()) fail(at, "{} needs an integer for '{}'", plan->name, name);
+    scalar.real_ = std::get<double>(value);
+  }
+
+  if (rule.least == ArgumentRule().least) return scalar;
+  const std::string need = format("{} needs its {} to be {} or more", plan->name, name, rule.least);
+  if (scalar.real_) {
+    if (!(*scalar.real_ >= rule.least)) fail(at, "{}, not {}", need, *scalar.real_);
+  } else if (scalar.integer_ || !scalar.type_.is_float()) {
+    const SizeExpr integer = scalar.integer_ ? *scalar.integer_ : scalar.value();
+    require(integer >= static_cast<int64_t>(std::ceil(rule.least)), need + ", not {}", integer, at);
+  } else if (declared_.plan.rules.at(scalar.parameter_).least < rule.least) {
+    // No guard can test a float, so the caller's signature must.
+    fail(at, "{}; declare the scalar that is passed with {{.least = {}}}", need, rule.least);
   }
   return scalar;
 }

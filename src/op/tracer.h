@@ -124,7 +124,7 @@ class Tracer {
   };
   SizeExpr callee_dim(const std::string& name);
   TensorExpr callee_tensor(const std::string& name, const std::vector<SizeExpr>& extents);
-  ScalarExpr callee_scalar(const std::string& name, DType type) const;
+  ScalarExpr callee_scalar(const std::string& name, DType type);
 
   void declare_name(const std::string& name, std::vector<std::string>& taken, SourceLine at);
   int32_t next_parameter(const std::string& name, SourceLine at);

@@ -50,6 +50,11 @@ class OperationCallee final : public Callee {
     inputs = source.inputs;
     doc = source.summary + "\n\nInputs:";
     for (const std::string& input : inputs) doc += " " + input;
+    if (!source.keys.empty()) {
+      const Dispatcher usual(source, std::nullopt);
+      doc += "\n\nOutputs, of which the keys may leave some out:";
+      for (const std::string& output : usual.outputs()) doc += " " + output;
+    }
     doc += "\n\nKeys:";
     for (const Operation::Key& key : source.keys) {
       keys.push_back(key.name);

@@ -147,8 +147,10 @@ Function::Route Function::make_route(const std::vector<Given>& objects, int loca
     const bool wants_tensor = found == parameters.end() ? is_input : found->is_tensor;
     if (wants_tensor && given.kind != Given::Kind::tensor)
       fail_type("argument '" + word + "' is of type " + class_of(given.object) + ", but must be a DLPack tensor");
-    if (found == parameters.end() || is_output(*found))
-      fail_type(name + " has no input '" + word + "' here; it is " + to_string(plan) + ", and outputs go in out=");
+    if (found == parameters.end() || is_output(*found)) {
+      fail_type(name + " has no input '" + word + "' with these keys and tensors; it is " + to_string(plan) +
+                (found == parameters.end() ? "" : ", and outputs go in out="));
+    }
     int& source = route.sources[found - parameters.begin()];
     if (source >= 0) fail_type(name + " got the argument '" + word + "' twice");
     source = static_cast<int>(position);

@@ -20,7 +20,7 @@ Kernel rotate_rows(const Target& target, int cluster_blocks = 1) {
     block(kThreads);
     cluster(cluster_blocks);
     grid(2, pairs);
-    const Value next = (block_in_grid() + 1) % blocks_in_grid();
+    const Value next = (block_in_grid() + 1) % total_blocks();
     for_(kRounds, [&](Value) {
       const Value taken = rows.load({next / 2, next % 2, thread_index()});
       sync_grid();
@@ -106,7 +106,7 @@ TEST_CASE("a cooperative grid that cannot run at once is refused") {
   const Executable run = compile(rotate_rows(device().target()), device());
   check_refused([&] { run(Stream(), poisoned(i32, {5000, 2, kThreads})); },
                 {"rotate_rows", "cooperative", "cooperative_test.cpp", "max_clusters()"});
-  check_not_recorded([](Signature&) { blocks_in_grid(); }, {"grid's size", "call grid"});
+  check_not_recorded([](Signature&) { total_blocks(); }, {"grid's size", "call grid"});
 }
 
 TEST_CASE("artifacts and bundles keep a launch cooperative") {

@@ -106,7 +106,7 @@ TEST_CASE("pages before a window are not read") {
     Changed test("paged_attention",
                  std::string(queries) + " batch=1 page_size=8 max_pages=20 pages=20 window=30 ragged=0 dim=64");
     test.set("table", tabulate(20, [](int64_t page) { return page; }));
-    for (const char* cache : {"k", "v"}) test.spoil_rows(cache, 20, 0, queries[4] == '2' ? 16 : 11);
+    for (const char* cache : {"k_cache", "v_cache"}) test.spoil_rows(cache, 20, 0, queries[4] == '2' ? 16 : 11);
     test.check();
   }
 }
@@ -130,7 +130,8 @@ TEST_CASE("paged_attention as one kernel takes q, k, v, table, lengths, o and sp
   REQUIRE(calls.size() == 1);
   tool::Resident resident = problem.upload(device());
   const Tensors& t = resident.tensors;
-  launch(calls[0].record(), {t.at("q"), t.at("k"), t.at("v"), t.at("table"), t.at("lengths"), t.at("o"), 3});
+  launch(calls[0].record(),
+         {t.at("q"), t.at("k_cache"), t.at("v_cache"), t.at("table"), t.at("lengths"), t.at("o"), 3});
   CHECK(tool::check(problem, problem.download(resident), {}).passed);
 }
 
@@ -165,7 +166,8 @@ TEST_CASE("the C++ calls pass their options on") {
   });
   check("paged_attention", "tokens=20 dim=32 cache_dtype=e4m3 k_scale=0.5 v_scale=3 lse=1 sinks=f32",
         [](const Tensors& t) {
-          paged_attention(device(), {}, t.at("q"), t.at("k"), t.at("v"), {t.at("table"), t.at("lengths")}, t.at("o"),
+          paged_attention(device(), {}, t.at("q"), t.at("k_cache"), t.at("v_cache"), {t.at("table"), t.at("lengths")},
+                          t.at("o"),
                           {.lse = t.at("lse"),
                            .sinks = t.at("sinks"),
                            .cu_seqlens_q = t.at("cu_seqlens_q"),

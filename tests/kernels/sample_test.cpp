@@ -54,7 +54,7 @@ void check_distribution(DType type, int64_t cols, int64_t count, const SampleOpt
   }
   std::vector<int64_t> order(cols);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int64_t token) { return expected[token]; });
+  std::ranges::sort(order, {}, [&](int64_t token) { return std::pair(expected[token], token); });
   double statistic = 0, bins = 0, bin_seen = 0, bin_expected = 0;
   for (const int64_t token : order) {
     bin_seen += seen[token];

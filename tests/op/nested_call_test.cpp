@@ -12,7 +12,7 @@ void normalized_product(OperationSignature& op) {
   const SizeExpr m = op.dim("m", {.leading = true}), n = op.dim("n"), k = op.dim("k");
   const TensorExpr x = op.input("x", bf16, {m, k}), gain = op.input("gain", f32, {k}), w = op.input("w", bf16, {n, k});
   const TensorExpr y = op.output("y", f32, {m, n});
-  const ScalarExpr eps = op.scalar("eps", f32, {.fallback = "0"});
+  const ScalarExpr eps = op.scalar("eps", f32, {.fallback = "0", .least = 0});
   const TensorExpr normalized = op.temporary(bf16, {m, k});
   op.call(operation_named("rmsnorm"),
           {{"x", x}, {"w", gain}, {"y", normalized}, {"eps", fixed_eps ? LaunchOperand(12.0) : LaunchOperand(eps)}});
@@ -71,9 +71,21 @@ TEST_CASE("a call in a definition says which operand does not fit") {
         },
         parts);
   };
-  check_call([](auto& x, auto&) { return NamedOperands{{"x", x}}; }, {"nested_call_test.cpp", "needs 'y'"});
+  check_call([](auto& x, auto&) { return NamedOperands{{"x", x}}; }, {"nested_call_test.cpp", "'y' is missing"});
   check_call([](auto& x, auto& y) { return NamedOperands{{"x", x}, {"z", y}}; }, {"softmax has no argument 'z'"});
   check_call([](auto& x, auto& y) { return NamedOperands{{"x", x}, {"y", y.slice(0, 0, 4)}}; },
              {"call of softmax", "dimension 0 of 'y' must be 8"});
   check_call([](auto& x, auto& y) { return NamedOperands{{"x", y}, {"y", x}}; }, {"'x'", "input"});
+}
+
+TEST_CASE("a call in a definition keeps to the least values of its scalars") {
+  const auto check_eps = [](const std::function<LaunchOperand(OperationSignature&)>& eps, const std::string& part) {
+    const auto body = [&](OperationSignature& op, const TensorExpr& x, const TensorExpr& y) {
+      op.call(operation_named("rmsnorm"), {{"x", x}, {"w", x.view({x.size(1)}, {1})}, {"y", y}, {"eps", eps(op)}});
+    };
+    check_refused([&] { run_with_square(body); }, {"rmsnorm needs its eps to be 0 or more", part});
+  };
+  check_eps([](auto&) { return -0.5; }, "not -0.5");
+  check_eps([](auto&) { return -2; }, "not -2");
+  check_eps([](auto& op) { return op.scalar("eps", f32, {.fallback = "1"}); }, "{.least = 0}");
 }

@@ -85,9 +85,10 @@ def test_text_goes_in_and_out(tmp_path: Path) -> None:
 
     tokenizer = Tokenizer(models.WordLevel({f"é{token}": token for token in range(TINY["vocab_size"])}, "é0"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.enable_truncation(1)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     random_model("1b", **TINY).save_pretrained(tmp_path)
-    command = [sys.executable, SAMPLE / "text.py", tmp_path, "é7 é8", "--program", PROGRAM, "-n", "2"]
+    command = [sys.executable, SAMPLE / "text.py", "--program", PROGRAM, tmp_path, "é7 é8", "-n", "2"]
     text = subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
     assert text.split() == [f"é{token}" for token in generate(tmp_path, 7, 8, "-n", 2)]
 
@@ -110,6 +111,8 @@ def test_the_training_example_has_the_gradients_of_pytorch(monkeypatch: pytest.M
     import train
 
     train.use_heddle(ours)
+    with pytest.raises(ValueError, match="no mask"):
+        ours(tokens, attention_mask=torch.ones_like(tokens), use_cache=False)
     ours.compile(backend="aot_eager", fullgraph=True)
     assert step(ours) == pytest.approx(expected_loss, rel=0.01)
     for (name, found), theirs, truth in zip(

@@ -103,7 +103,7 @@ def test_operators_pass_opcheck(kernels: heddle.Module) -> None:
         (torch.ops.heddle.attention.default, (q, q, q, *[None] * 6, '{"lse": "1"}')),
         (torch.ops.heddle.attention.default, (integers(1, 9, 2, 64, grad=True), q, q)),
         (torch.ops.heddle.softmax.default, (x,)),
-        (torch.ops.heddle.rmsnorm.default, (x, floats(16), 0.5)),
+        (torch.ops.heddle.rmsnorm.default, (x, floats(16), None, 0.5)),
         (torch.ops.heddle.cross_entropy.default, (x, torch.zeros(2, 3, dtype=torch.int64, device=DEVICE))),
         (square, (floats(9, grad=True), 2.0)),
         (accumulate, (floats(9), floats(9))),

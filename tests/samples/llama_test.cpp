@@ -237,10 +237,24 @@ TEST_CASE("llama reads a checkpoint the same however it was saved") {
   for (const auto& [name, tensors] : shards) checkpoint.write(name, tensors);
   checkpoint.write_json("model.safetensors.index.json", index);
   std::filesystem::remove(checkpoint.folder / "model.safetensors");
-  CHECK((checkpoint.logits("-n 1 7,8,9") == expected));
+  CHECK((checkpoint.logits("-n 1 '[7, 08]' 9") == expected));
 
   std::filesystem::remove(checkpoint.folder / "b.safetensors");
   checkpoint.check_refused("1", {"b.safetensors is missing"});
+}
+
+TEST_CASE("llama takes either of two tied tensors, and a head that is stored though tied") {
+  const Model tied{.layers = 1, .is_tied = true};
+  const Checkpoint checkpoint(tied);
+  const std::string expected = checkpoint.logits("-n 1 7");
+  HostTensors weights = tied.weights();
+  weights["lm_head.weight"] = weights.extract("model.embed_tokens.weight").mapped();
+  checkpoint.write("model.safetensors", weights);
+  CHECK((checkpoint.logits("-n 1 7") == expected));
+
+  const Model untied{.layers = 1};
+  checkpoint.write("model.safetensors", untied.weights());
+  CHECK((checkpoint.logits("-n 1 7") == Checkpoint(untied).logits("-n 1 7")));
 }
 
 TEST_CASE("llama repeats a seed's draws, and stops at the end of the text or of the cache") {
@@ -258,6 +272,8 @@ TEST_CASE("llama names what it lacks, and what is missing") {
   const Model model;
   const Checkpoint checkpoint(model);
   checkpoint.check_refused("1 2 3 --cache 2", {"3 tokens", "holds 2"});
+  checkpoint.check_refused("1 Hello", {"'Hello'", "text.py"});
+  checkpoint.check_refused("''", {"empty"});
   checkpoint.check_refused("101", {"token 101", "vocabulary"});
   for (const auto& [patch, parts] : std::vector<std::pair<const char*, std::vector<std::string>>>{
            {R"({"architectures": ["Qwen2ForCausalLM"]})", {"config.json", "Qwen2ForCausalLM"}},

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib.util import find_spec
 from itertools import cycle
 
@@ -68,6 +69,13 @@ def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return result
 
 
+@cache
+def copy_ceiling() -> Ceiling:
+    """An elementwise kernel, which reads and writes."""
+    x, y = random_bf16(2, 2**28)
+    return Ceiling("the copy ceiling", partial(torch.neg, x, out=y), 2 * x.nbytes / 1e9)
+
+
 def _rows(name: str, cols: int) -> Case:
     x, w = random_bf16(2**28 // cols, cols), random_bf16(cols)
     labels = torch.randint(cols, (len(x),), device="cuda")
@@ -89,6 +97,7 @@ def _rows(name: str, cols: int) -> Case:
         {"torch.compile": lambda: peer(x, w, labels)},
         lambda y: y[::17],
         formulas[name](x[::17].double(), w.double(), labels[::17]),
+        copy_ceiling(),
     )
 
 

@@ -1,10 +1,10 @@
 """The races of a model's small operations: fused norms, the row kernels' gradients, RoPE and sampling."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 
 import torch
-from cases import Case, Ceiling, compiled, random_bf16
+from cases import Case, compiled, copy_ceiling, random_bf16
 from torch import Tensor
 from torch.nn import functional
 
@@ -12,12 +12,6 @@ import heddle
 
 Formula = Callable[..., tuple[Tensor, ...]]
 CHECKED_ROWS = slice(None, None, 17)
-
-
-@cache
-def _copy_ceiling() -> Ceiling:
-    x, y = random_bf16(2, 2**28)
-    return Ceiling("the copy ceiling", partial(torch.neg, x, out=y), 2 * x.nbytes / 1e9)
 
 
 def _case(
@@ -40,7 +34,7 @@ def _case(
         {"torch.compile": lambda: peer(*inputs)[0]},
         lambda y: y[CHECKED_ROWS],
         formula(*(each.double() if each.is_floating_point() else each for each in some))[0],
-        _copy_ceiling(),
+        copy_ceiling(),
     )
 
 

@@ -1,4 +1,4 @@
-"""Races samples/llama/train.py against the same model on PyTorch's kernels, with cuDNN's attention. Both are compiled."""
+"""Races samples/llama/train.py against the same model under torch.compile, with cuDNN's attention."""
 
 import argparse
 import copy

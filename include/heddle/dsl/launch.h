@@ -20,7 +20,7 @@ void require_feature(Feature feature, const std::string& what, SourceLine at = {
 void grid(const Operand& x, const Operand& y = 1, const Operand& z = 1);
 
 /// The blocks of the whole grid, which must have been set, as an i64. A host value.
-Value blocks_in_grid(SourceLine at = {});
+Value total_blocks(SourceLine at = {});
 
 struct BlockOptions {
   /// The compiler leaves registers for this many blocks on each SM.

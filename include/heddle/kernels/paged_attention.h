@@ -16,7 +16,7 @@ struct PageTable {
   Tensor lengths;
 };
 
-/// The first five are as in `AttentionOptions`.
+/// The first five are as in `AttentionOptions`, but that it is causal by default.
 struct PagedAttentionOptions {
   bool causal = true;
   std::optional<double> scale;
@@ -32,10 +32,10 @@ struct PagedAttentionOptions {
 };
 
 /// Queues attention of each sequence's last tokens to its keys. `q` and `o` are [batch, heads, dim] for one token each,
-/// or [batch, seq, heads, dim]. `k` and `v` are [pages, page_size, kv_heads, dim], of q's type or of e4m3; rows that no
+/// or [batch, seq, heads, dim]. The caches are [pages, page_size, kv_heads, dim], of q's type or of e4m3; rows that no
 /// sequence uses may hold anything. Types, widths and strides are as for `attention`.
-void paged_attention(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k,
-                     const Tensor& v, const PageTable& pages, const Tensor& o,
+void paged_attention(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k_cache,
+                     const Tensor& v_cache, const PageTable& pages, const Tensor& o,
                      const PagedAttentionOptions& options = {});
 
 /// The same for multi-head latent attention (MLA), where all heads share one cache [pages, page_size, 576], and a key's

@@ -72,13 +72,14 @@ struct NormOptions {
   /// may be either of those.
   std::optional<Tensor> residual, sum;
   /// An f32 output, for a `y` of e4m3: [rows...] for a scale for each row, or [rows..., ceil(cols / 128)] for one for
-  /// each 128 columns. Each is the greatest magnitude that it stands for, over 448, and the result is y * y_scale.
+  /// each 128 columns. Each is the greatest magnitude that it stands for, or 1e-30 if that is more, over 448. The
+  /// result is y * y_scale.
   std::optional<Tensor> y_scale;
   /// By default, it follows from the shape.
   std::optional<RowConfig> config;
 };
 
-/// Queues `rmsnorm` with what the options fuse into it.
+/// Queues `rmsnorm` with what the options fuse into it. The form with a bare `eps` is short for it.
 void rmsnorm(const Device& device, const LaunchOptions& launch, const Tensor& x, const Tensor& w, const Tensor& y,
              const NormOptions& options);
 /// Queues y = (x - mean(x)) / sqrt(variance(x) + eps) * w + bias, along each row.

@@ -13,7 +13,7 @@ struct SampleOptions {
   /// Divides the logits. 0 is greedy decoding: the first of the greatest.
   double temperature = 1;
   /// Keeps this many of the greatest. 0 keeps all.
-  int64_t top_k = 0;
+  int top_k = 0;
   /// Nucleus sampling: of those, keeps the fewest whose probabilities add up to this. 1 keeps all.
   double top_p = 1;
   /// [rows...], in f32, i32 and f32: each gives every row its own value, in place of the number above.

@@ -58,7 +58,7 @@ void run_paged(const Operation& operation, const Device& device, const LaunchOpt
   Keys keys = score_keys(options);
   if (options.lse) keys.values["lse"] = "1";
   if (options.k_scale != 1 || options.v_scale != 1) {
-    if (!tensors.contains("k") || tensors.at("k").type != e4m3)
+    if (!tensors.contains("k_cache") || tensors.at("k_cache").type != e4m3)
       throw Error(operation.name + ": k_scale and v_scale go with an e4m3 cache");
     keys.values["k_scale"] = exact_text(options.k_scale);
     keys.values["v_scale"] = exact_text(options.v_scale);
@@ -101,10 +101,12 @@ void attention_backward(const Device& device, const LaunchOptions& launch, const
       keys);
 }
 
-void paged_attention(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k,
-                     const Tensor& v, const PageTable& pages, const Tensor& o, const PagedAttentionOptions& options) {
+void paged_attention(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k_cache,
+                     const Tensor& v_cache, const PageTable& pages, const Tensor& o,
+                     const PagedAttentionOptions& options) {
   static const Operation& operation = operation_named("paged_attention");
-  run_paged(operation, device, launch, {{"q", q}, {"k", k}, {"v", v}, {"o", o}}, pages, options);
+  run_paged(operation, device, launch, {{"q", q}, {"k_cache", k_cache}, {"v_cache", v_cache}, {"o", o}}, pages,
+            options);
 }
 
 void mla_decode(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& cache,

@@ -37,7 +37,7 @@ void draw_pages(const Keys& keys, HostTensors& inputs) {
       used[order[(sequence * max_pages + key / page_size) % pages] * page_size + key % page_size] = true;
   }
   for (auto& [name, cache] : inputs) {
-    if (name != "k" && name != "v" && name != "cache") continue;
+    if (!name.ends_with("cache")) continue;
     const int64_t row_bytes = std::ssize(cache.bytes) / std::ssize(used);
     for (int64_t row = 0; row < std::ssize(used); ++row) {
       if (!used[row]) std::fill_n(cache.bytes.begin() + row * row_bytes, row_bytes, 0xff);

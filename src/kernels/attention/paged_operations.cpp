@@ -83,18 +83,18 @@ void define_paged_attention(OperationSignature& op) {
   const Pages pages(op, "16", "20");
   declared.declare_keys(true);
   const auto is_e4m3 = [](const Tensors& inputs) {
-    return inputs.contains("k") && inputs.at("k").type == e4m3 ? "e4m3" : "";
+    return inputs.contains("k_cache") && inputs.at("k_cache").type == e4m3 ? "e4m3" : "";
   };
   const std::string cache_type =
       op.text_key("cache_dtype", "auto", {.help = "e4m3, or auto for dtype", .infer = is_e4m3});
   if (cache_type != "auto") form.cache_type = parse_dtype(cache_type);
   require_type("paged_attention", "the type of the cache", form.cache_type, {form.type, e4m3});
 
-  const ArgumentOptions of_cache{.hint = "k and v are both of q's type, or both e4m3"};
+  const ArgumentOptions of_cache{.hint = "k_cache and v_cache are both of q's type, or both e4m3"};
   operands.tensors = {
       op.input("q", form.type, declared.like_queries(declared.dim)),
-      op.input("k", form.cache_type, {pages.count, pages.size, operands.kv_heads, declared.dim}, of_cache),
-      op.input("v", form.cache_type, {pages.count, pages.size, operands.kv_heads, declared.value_dim}, of_cache)};
+      op.input("k_cache", form.cache_type, {pages.count, pages.size, operands.kv_heads, declared.dim}, of_cache),
+      op.input("v_cache", form.cache_type, {pages.count, pages.size, operands.kv_heads, declared.value_dim}, of_cache)};
   pages.declare_table(operands);
   if (const auto offsets =
           optional_input(op, "cu_seqlens_q", form.is_ragged() ? std::optional(i32) : std::nullopt, {operands.batch + 1},

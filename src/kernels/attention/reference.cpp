@@ -40,13 +40,18 @@ class SequenceRows {
 
 using Numbers = std::vector<double>;
 
+const HostTensor& keys_or_values(const HostTensors& inputs, const std::string& letter) {
+  if (inputs.contains("cache")) return inputs.at("cache");
+  return inputs.at(inputs.contains("table") ? letter + "_cache" : letter);
+}
+
 class ExactAttention {
  public:
   ExactAttention(const Keys& keys, const HostTensors& inputs)
       : inputs_(inputs),
         q_(inputs.at("q")),
-        k_(inputs.at(inputs.contains("cache") ? "cache" : "k")),
-        v_(inputs.at(inputs.contains("cache") ? "cache" : "v")),
+        k_(keys_or_values(inputs, "k")),
+        v_(keys_or_values(inputs, "v")),
         table_(optional("table")),
         bias_(optional("bias")),
         mask_(optional("mask")),

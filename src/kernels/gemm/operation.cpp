@@ -137,8 +137,7 @@ Kernel record_ones(const Target& target, DType type) {
 void define_gemm_backward(OperationSignature& op) {
   const GemmDims dims = declare_dims(op, "b");
   const DType type = op.type_key("dtype", bf16, {.help = "bf16 or f16", .type_of = "a"});
-  const std::string bias_type = op.text_key("bias", "none", {.help = "the type of dbias[n]"});
-  const std::optional<DType> bias = bias_type == "none" ? std::nullopt : std::optional(parse_dtype(bias_type));
+  const std::optional<DType> bias = optional_type_key(op, "bias", {.help = "the type of dbias[n]"});
   for (const std::string fused : {"activation", "residual", "row_scale", "column_scale"}) {
     if (op.text_key(fused, "none", {.help = "that of the product: only none has a gradient"}) != "none")
       throw Error("gemm_backward has no form for a fused " + fused + "; apply that after the product instead");

@@ -84,7 +84,7 @@ void define_norm_backward(OperationSignature& op) {
   RowDeclaration row(op, name, "x");
   row.declare_config("backward_config");
   const DType weight_type = row.declare_weight_type();
-  const std::string bias_type = Centers ? op.text_key("bias", "none", {.help = "the type of dbias[cols]"}) : "none";
+  const auto bias_type = Centers ? optional_type_key(op, "bias", {.help = "the type of dbias[cols]"}) : std::nullopt;
   const std::optional<DType> dsum_type = declare_type_of(op, "dsum", "that of x, if the norm added a residual");
   if (op.text_key("scales", "none", {.help = "those of the norm: only none has a gradient"}) != "none")
     throw Error(name + " has no form for an FP8 output; quantize after the norm instead");
@@ -95,8 +95,8 @@ void define_norm_backward(OperationSignature& op) {
   const TensorExpr dx =
       row.output("dx", dsum ? std::vector<std::string>{"dy", "dsum"} : std::vector<std::string>{"dy"});
   std::vector<TensorExpr> sums{op.output("dw", weight_type, {row.cols})};
-  if (bias_type != "none") sums.push_back(op.output("dbias", parse_dtype(bias_type), {row.cols}));
-  if (Centers && bias_type == "none") op.omit("dbias", Access::out);
+  if (bias_type) sums.push_back(op.output("dbias", *bias_type, {row.cols}));
+  if (Centers && !bias_type) op.omit("dbias", Access::out);
   const ScalarExpr eps = declare_eps(op, Centers);
 
   op.on_call([&] {

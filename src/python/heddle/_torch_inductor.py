@@ -11,7 +11,7 @@ import torch
 from heddle._import_hook import when_imported
 
 _LOWERING = "torch._inductor.lowering"
-#: Inductor keeps the inputs' strides by default only for operators that it does not know. Older releases lack the first.
+#: Inductor keeps the inputs' strides unasked only for operators that it does not know. Older releases lack this tag.
 KEEPS_STRIDES = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
 
 _names: list[str] = []

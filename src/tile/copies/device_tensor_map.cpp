@@ -134,7 +134,7 @@ View device_tensor_map(const View& tensor, const View& tile, const DeviceTensorM
 
   const int warps = role_threads() / kWarpThreads;
   const View drafts = shared(tensor.name + ".map_draft", u8, {warps, TensorMapSlot::kBytes});
-  const View slots = scratch(tensor.name + ".map", u8, {blocks_in_grid(), warps, TensorMapSlot::kBytes});
+  const View slots = scratch(tensor.name + ".map", u8, {total_blocks(), warps, TensorMapSlot::kBytes});
   const TensorMapSlot draft(drafts[warp_in_role()]);
   const TensorMapSlot slot(slots.unchecked()(block_in_grid(), warp_in_role()));
 
