@@ -25,23 +25,29 @@ function(heddle_library_search name)
   target_link_options(${name} PRIVATE LINKER:--enable-new-dtags)
 endfunction()
 
+# How the code of a shared library is compiled.
+function(heddle_library_code name)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # A project that fetches Heddle and names no build type still gets a fast compiler and fast launches.
+  if(NOT HEDDLE_QUICK_BUILD)
+    target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O2>)
+  endif()
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_compile_options(${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+endfunction()
+
 # A shared library that exports Heddle's names and nothing else.
 function(heddle_library name alias)
   heddle_target(${name})
+  heddle_library_code(${name})
   add_library(heddle::${alias} ALIAS ${name})
   # The soname follows the C API's binary interface, which releases keep, and not the release's number.
   set_target_properties(${name} PROPERTIES EXPORT_NAME ${alias} SOVERSION 0
                                            LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   heddle_library_search(${name} $ORIGIN)
-  # A project that fetches Heddle and names no build type still gets a fast compiler and fast launches.
-  if(NOT HEDDLE_QUICK_BUILD)
-    target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O2>)
-  endif()
   target_sources(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/keep_statics_at_exit.cpp)
   target_link_options(${name} PRIVATE LINKER:--wrap=__cxa_atexit,-z,nodelete)
-  target_compile_features(${name} PUBLIC cxx_std_20)
-  target_compile_options(${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
-  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
                                       LINKER:--gc-sections,--exclude-libs,ALL,--as-needed,--build-id)
 endfunction()
