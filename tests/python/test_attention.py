@@ -87,7 +87,7 @@ def test_the_gradient_compiles_and_refuses_what_it_lacks():
     assert torch.autograd.grad(o.sum(), inputs[0], retain_graph=True)[0].isfinite().all()
     with pytest.raises(heddle.Error, match="dlse"):
         lse.sum().backward()
-    with pytest.raises(heddle.Error, match="bias requires a gradient.*only dq, dk, dv"):
+    with pytest.raises(heddle.Error, match=r"bias requires a gradient.*only dq, dk, dv"):
         heddle.attention(*inputs, bias=normals(1, 1, 40, 40, grad=True)).sum().backward()
 
 
