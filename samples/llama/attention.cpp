@@ -19,20 +19,20 @@ constexpr float kNoScore = -1e30F;
 
 /// One lane's elements of a key and its value, two in each register.
 struct Entry {
-  std::vector<hd::Var> key, value;
-  hd::Var exists;
+  Values key, value;
+  hd::Value exists;
 };
 
-std::vector<hd::Var> packed(const Values& elements) {
-  std::vector<hd::Var> words;
+Values packed(const Values& elements) {
+  Values words;
   for (size_t index = 0; index < elements.size(); index += 2)
-    words.emplace_back(hd::pack({elements[index], elements[index + 1]}));
+    words.push_back(hd::pack({elements[index], elements[index + 1]}));
   return words;
 }
 
-Values unpacked(const std::vector<hd::Var>& words, hd::DType type) {
+Values unpacked(const Values& words, hd::DType type) {
   Values elements;
-  for (const hd::Var& word : words) {
+  for (const hd::Value& word : words) {
     for (const hd::Value& element : convert(unpack(word, type), hd::f32)) elements.push_back(element);
   }
   return elements;
@@ -135,7 +135,7 @@ hd::Kernel attend(const hd::Target& target, const Config& config) {
     const hd::Value end = newest * (split + 1) / kSplits;
     const auto load_entry = [&](const hd::Value& key, const hd::Value& exists) {
       return Entry{packed(k_cache.load_run({key, kv_head, column}, kVector, {.when = exists})),
-                   packed(v_cache.load_run({key, kv_head, column}, kVector, {.when = exists})), hd::Var(exists)};
+                   packed(v_cache.load_run({key, kv_head, column}, kVector, {.when = exists})), exists};
     };
     const auto load_steps = [&](const hd::Value& start) {
       std::vector<Entry> entries;

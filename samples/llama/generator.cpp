@@ -124,7 +124,7 @@ void Generator::prefill_chunk(const hd::Tensor& positions, int first) {
     hd::gemm(device_, launch, normalized, layer.qkv, qkv);
     hd::rope_append(device_, launch, q, by_head.slice(1, heads, kv_heads), by_head.slice(1, heads + kv_heads, kv_heads),
                     {cos_, sin_, positions}, {keys, values, positions}, q);
-    // Only the last layer's keys and values are needed.
+    // Of the last layer, nothing but its keys and values is needed.
     if (index + 1 == config_.layers) break;
     hd::attention(device_, launch, only(q), keys.slice(1, 0, first + count), values.slice(1, 0, first + count), only(q),
                   {.causal = true});

@@ -92,6 +92,16 @@ std::optional<TensorExpr> optional_input(OperationSignature& op, const std::stri
   return std::nullopt;
 }
 
+DType declare_cache_type(OperationSignature& op, const std::string& operation, DType query_type) {
+  const auto is_e4m3 = [](const Tensors& inputs) {
+    return inputs.contains("k_cache") && inputs.at("k_cache").type == e4m3 ? "e4m3" : "";
+  };
+  const std::string text = op.text_key("cache_dtype", "auto", {.help = "e4m3, or auto for dtype", .infer = is_e4m3});
+  const DType type = text == "auto" ? query_type : parse_dtype(text);
+  require_type(operation, "the type of the cache", type, {query_type, e4m3});
+  return type;
+}
+
 std::vector<LaunchOperand> those_present(const std::vector<std::optional<TensorExpr>>& tensors) {
   std::vector<LaunchOperand> present;
   for (const std::optional<TensorExpr>& tensor : tensors) {

@@ -26,6 +26,8 @@ void require_type(const std::string& operation, const std::string& what, DType t
 std::optional<DType> declare_type_of(OperationSignature& op, const std::string& name, const std::string& help);
 /// A key that is a type, or "none".
 std::optional<DType> optional_type_key(OperationSignature& op, const std::string& name, const KeyOptions& options);
+/// A key for the type of the inputs k_cache and v_cache: that of the queries, or e4m3.
+DType declare_cache_type(OperationSignature& op, const std::string& operation, DType query_type);
 /// For `optional_dim`.
 std::function<bool(const Tensors&)> has_input(const std::string& name);
 

@@ -15,6 +15,11 @@ void check_assembles(const Call& call, const Target& target) {
   CHECK(report.warnings.empty());
 }
 
+void check_assembles(const std::string& name, const std::string& keys, const Target& target) {
+  for (const Call& call : tool::Problem({operation_named(name), typed_keys(keys)}, target).calls())
+    check_assembles(call, target);
+}
+
 }  // namespace
 
 TEST_CASE("gemm assembles for every target with no spill") {
@@ -38,10 +43,8 @@ TEST_CASE("the other GEMMs assemble for every target with no spill") {
                                      {"gemm", "activation=swiglu residual=f32 row_scale=f32 column_scale=f32"},
                                      {"grouped_gemm", "groups=8 m=16384 n=2048 k=4096"},
                                      {"int4_gemm", "m=16 n=28672 k=8192 repacked=1"},
-                                     {"int4_gemm", "m=2048 n=28672 k=8192 repacked=1 zeros=1"}}) {
-      for (const Call& call : tool::Problem({operation_named(name), typed_keys(keys)}, target).calls())
-        check_assembles(call, target);
-    }
+                                     {"int4_gemm", "m=2048 n=28672 k=8192 repacked=1 zeros=1"}})
+      check_assembles(name, keys, target);
   }
 }
 
@@ -52,10 +55,8 @@ TEST_CASE("the norms, RoPE, sampling and the gradients assemble for every target
                                      {"layer_norm_backward", "cols=32768 bias=bf16"},
                                      {"cross_entropy_backward", "cols=128256"},
                                      {"rope_append", ""},
-                                     {"sample", "rows=1 cols=128256"}}) {
-      for (const Call& call : tool::Problem({operation_named(name), typed_keys(keys)}, target).calls())
-        check_assembles(call, target);
-    }
+                                     {"sample", "rows=1 cols=128256"}})
+      check_assembles(name, keys, target);
   }
 }
 

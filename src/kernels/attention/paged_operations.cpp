@@ -82,13 +82,7 @@ void define_paged_attention(OperationSignature& op) {
   declared.value_dim = op.dim("value_dim", {"dim", "of v: dim, or 128 where that is 192"});
   const Pages pages(op, "16", "20");
   declared.declare_keys(true);
-  const auto is_e4m3 = [](const Tensors& inputs) {
-    return inputs.contains("k_cache") && inputs.at("k_cache").type == e4m3 ? "e4m3" : "";
-  };
-  const std::string cache_type =
-      op.text_key("cache_dtype", "auto", {.help = "e4m3, or auto for dtype", .infer = is_e4m3});
-  if (cache_type != "auto") form.cache_type = parse_dtype(cache_type);
-  require_type("paged_attention", "the type of the cache", form.cache_type, {form.type, e4m3});
+  form.cache_type = declare_cache_type(op, "paged_attention", form.type);
 
   const ArgumentOptions of_cache{.hint = "k_cache and v_cache are both of q's type, or both e4m3"};
   operands.tensors = {

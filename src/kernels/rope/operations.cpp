@@ -89,13 +89,7 @@ void define_rope_append(OperationSignature& op) {
   RopeDeclaration rope(op, RopeKind::append, "rope_append", "q");
   const std::vector<SizeExpr> cache{op.dim("pages", {"8", "pages in the cache"}),
                                     op.dim("page_size", {"16", "keys in a page"}), rope.kv_heads, rope.dim};
-  const auto is_e4m3 = [](const Tensors& inputs) {
-    return inputs.contains("k_cache") && inputs.at("k_cache").type == e4m3 ? "e4m3" : "";
-  };
-  const std::string cache_type =
-      op.text_key("cache_dtype", "auto", {.help = "e4m3, or auto for dtype", .infer = is_e4m3});
-  rope.form.cache_type = cache_type == "auto" ? rope.form.type : parse_dtype(cache_type);
-  require_type("rope_append", "the type of the cache", rope.form.cache_type, {rope.form.type, e4m3});
+  rope.form.cache_type = declare_cache_type(op, "rope_append", rope.form.type);
 
   const TensorExpr q = rope.input("q", rope.heads);
   const TensorExpr k = rope.input("k", rope.kv_heads);
