@@ -60,4 +60,4 @@ endif()
 # The launcher, the tests and the libraries in one relocatable archive, for a GPU machine that has no LLVM.
 add_custom_target(pack
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/../tools/pack ${PROJECT_BINARY_DIR}
-  DEPENDS heddle_launcher heddle_tests gemm_sweep launch_cost bundle_cost VERBATIM)
+  DEPENDS heddle_launcher heddle_tests gemm_sweep launch_cost bundle_cost new_size_cost VERBATIM)
