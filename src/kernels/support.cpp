@@ -121,6 +121,14 @@ std::string exact_text(double number) {
   return {digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr};
 }
 
+void add_cache_scales(Keys& keys, const Operation& operation, const Tensors& tensors, double k_scale, double v_scale) {
+  if (k_scale == 1 && v_scale == 1) return;
+  if (!tensors.contains("k_cache") || tensors.at("k_cache").type != e4m3)
+    throw Error(operation.name + ": k_scale and v_scale go with an e4m3 cache");
+  keys.values["k_scale"] = exact_text(k_scale);
+  keys.values["v_scale"] = exact_text(v_scale);
+}
+
 Call only_call(const Operation& operation, const Target& target, const Tensors& tensors, const Keys& keys) {
   const Dispatcher dispatcher(operation, target, keys, tensors);
   return std::move(dispatcher.calls(dispatcher.arrange(tensors)).at(0));

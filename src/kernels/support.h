@@ -42,6 +42,8 @@ std::vector<LaunchOperand> those_present(const std::vector<std::optional<TensorE
 void add_present(Tensors& tensors, const std::vector<std::pair<std::string, std::optional<Tensor>>>& more);
 /// For `Keys`: all the digits that it takes to read the number back.
 std::string exact_text(double number);
+/// For a call: adds the keys k_scale and v_scale, unless both are 1. Throws if `tensors` has no e4m3 k_cache for them.
+void add_cache_scales(Keys& keys, const Operation& operation, const Tensors& tensors, double k_scale, double v_scale);
 
 /// For references: a function of a position, such as a row, that works each of its results out once.
 template <class Function>

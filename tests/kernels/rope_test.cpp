@@ -66,3 +66,14 @@ TEST_CASE("RoPE refuses tables that have a column for each element") {
   check_refused([&] { rope(device(), {}, q, k, {table, table, poisoned(i64, {1})}, q, k); },
                 {"8 columns", "one for each pair"});
 }
+
+TEST_CASE("rope_append refuses a scale that its cache would ignore") {
+  const Buffer q = poisoned(bf16, {1, 2, 8});
+  const Buffer k = poisoned(bf16, {1, 1, 8});
+  const Buffer table = poisoned(f32, {4, 4});
+  const Buffer index = poisoned(i64, {1});
+  const Buffer pages = poisoned(bf16, {1, 16, 1, 8});
+  const CacheSlots cache{.k_cache = pages, .v_cache = pages, .slots = index, .v_scale = 2};
+  check_refused([&] { rope_append(device(), {}, q, k, k, {table, table, index}, cache, q); },
+                {"rope_append", "v_scale", "e4m3"});
+}

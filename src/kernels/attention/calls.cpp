@@ -57,12 +57,7 @@ void run_paged(const Operation& operation, const Device& device, const LaunchOpt
   add_present(tensors, {{"cu_seqlens_q", options.cu_seqlens_q}, {"sinks", options.sinks}, {"lse", options.lse}});
   Keys keys = score_keys(options);
   if (options.lse) keys.values["lse"] = "1";
-  if (options.k_scale != 1 || options.v_scale != 1) {
-    if (!tensors.contains("k_cache") || tensors.at("k_cache").type != e4m3)
-      throw Error(operation.name + ": k_scale and v_scale go with an e4m3 cache");
-    keys.values["k_scale"] = exact_text(options.k_scale);
-    keys.values["v_scale"] = exact_text(options.v_scale);
-  }
+  add_cache_scales(keys, operation, tensors, options.k_scale, options.v_scale);
   run(operation, device, launch, tensors, keys);
 }
 

@@ -136,20 +136,16 @@ void rope_backward(const Device& device, const LaunchOptions& launch, const Tens
 void rope_append(const Device& device, const LaunchOptions& launch, const Tensor& q, const Tensor& k, const Tensor& v,
                  const RopeAngles& angles, const CacheSlots& cache, const Tensor& q_out) {
   static const Operation& operation = operation_named("rope_append");
+  const Tensors tensors{{"q", q},
+                        {"k", k},
+                        {"v", v},
+                        {"k_cache", cache.k_cache},
+                        {"v_cache", cache.v_cache},
+                        {"slots", cache.slots},
+                        {"q_out", q_out}};
   Keys keys;
-  if (cache.k_scale != 1 || cache.v_scale != 1) {
-    if (cache.k_cache.type != e4m3) throw Error("rope_append: k_scale and v_scale go with an e4m3 cache");
-    keys.values = {{"k_scale", exact_text(cache.k_scale)}, {"v_scale", exact_text(cache.v_scale)}};
-  }
-  run_rope(operation, device, launch, angles,
-           {{"q", q},
-            {"k", k},
-            {"v", v},
-            {"k_cache", cache.k_cache},
-            {"v_cache", cache.v_cache},
-            {"slots", cache.slots},
-            {"q_out", q_out}},
-           keys);
+  add_cache_scales(keys, operation, tensors, cache.k_scale, cache.v_scale);
+  run_rope(operation, device, launch, angles, tensors, keys);
 }
 
 }  // namespace heddle
