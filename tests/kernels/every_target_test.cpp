@@ -53,6 +53,7 @@ TEST_CASE("the norms, RoPE, sampling and the gradients assemble for every target
     for (const auto& [name, keys] : {std::pair("layer_norm", "cols=4096 bias=bf16 residual=bf16"),
                                      {"rmsnorm_backward", "cols=4096 dsum=bf16"},
                                      {"layer_norm_backward", "cols=32768 bias=bf16"},
+                                     {"layer_norm_backward", "cols=3072 bias=bf16"},
                                      {"cross_entropy_backward", "cols=128256"},
                                      {"rope_append", ""},
                                      {"sample", "rows=1 cols=128256"}})

@@ -29,7 +29,11 @@ TEST_CASE("the row kernels' gradients are right from a few columns to many") {
     check_against_reference("cross_entropy_backward", sizes);
   }
   check_against_reference("rmsnorm_backward", "rows=2500 cols=520 dtype=f32 dsum=f32");
+  // Each block, or cluster, takes enough rows to go round its ring.
+  check_against_reference("layer_norm_backward", "rows=2700 cols=520 dtype=f32 bias=f32");
+  check_against_reference("layer_norm_backward", "rows=210 cols=20000");
   check_against_reference("rmsnorm_backward", "rows=0 cols=64");
+  check_against_reference("layer_norm_backward", "rows=0 cols=64");
 }
 
 TEST_CASE("the fused norms and the gradients are right with no TMA, no clusters and less shared memory") {

@@ -42,6 +42,8 @@ struct BackwardForm {
   int stages(const Target& target) const {
     return std::clamp((target.shared_bytes / blocks_per_sm(target) - 3 * kRowOverheadBytes) / stage_bytes(), 1, 4);
   }
+  /// See `LookAhead`. It reads two stages of the ring at once, so a third must be there for the copies in flight.
+  bool looks_ahead(const Target& target) const { return centers && row.config.steps != 0 && stages(target) >= 3; }
 };
 
 /// For one row: dx = g * scale - (x - mean) * slope - shift.
@@ -52,36 +54,41 @@ struct Statistics {
 /// Gets x and g for some columns, and whether each is in the row.
 using Visitor = std::function<void(const Values& x, const Values& g, const Values& inside)>;
 
-/// `visit_row` goes through this thread's columns, and `add_up` sums over the row's threads.
-Statistics find_statistics(bool centers, const Value& cols, const Value& eps,
-                           const std::function<void(const Visitor&)>& visit_row,
-                           const std::function<Values(const Values&)>& add_up) {
-  const auto sums = [&](const std::function<void(Var&, Var&, const Value&, const Value&, const Value&)>& add) {
-    Var first(0.0F);
-    Var second(0.0F);
-    visit_row([&](const Values& x, const Values& g, const Values& inside) {
-      for (size_t index = 0; index < x.size(); ++index) add(first, second, x[index], g[index], inside[index]);
-    });
-    return add_up({first.get(), second.get()});
-  };
-  const Value per_column = reciprocal(cols.to(f32));
-  Operand mean = 0.0F;
-  Operand mean_g = 0.0F;
-  if (centers) {
-    const Values plain = sums([](Var& of_x, Var& of_g, const Value& x, const Value& g, const Value&) {
-      of_x += x;
-      of_g += g;
-    });
-    mean = plain[0] / cols.to(f32);
-    mean_g = plain[1] * per_column;
-  }
-  const Values second = sums([&](Var& squares, Var& products, const Value& x, const Value& g, const Value& inside) {
-    const Value centered = centers ? select(inside, x - mean, 0) : x;
-    squares = fma(centered, centered, squares);
-    products = fma(centered, g, products);
+/// Goes through this thread's columns.
+using RowVisit = std::function<void(const Visitor&)>;
+/// Sums each value over the row's threads.
+using AddUp = std::function<Values(const Values&)>;
+
+Value find_mean(const Value& cols, const RowVisit& visit_row, const AddUp& add_up) {
+  Var sum(0.0F);
+  visit_row([&](const Values& x, const Values&, const Values&) {
+    for (const Value& each : x) sum += each;
   });
-  const Value scale = approx::rsqrt(fma(second[0], per_column, eps));
-  return {mean.value(), scale, second[1] * per_column * scale * scale * scale, mean_g * scale};
+  return add_up({sum.get()})[0] / cols.to(f32);
+}
+
+/// RMSNorm has no `mean`.
+Statistics find_statistics(const std::optional<Value>& mean, const Value& cols, const Value& eps,
+                           const RowVisit& visit_row, const AddUp& add_up) {
+  const Value per_column = reciprocal(cols.to(f32));
+  Var squares(0.0F);
+  Var products(0.0F);
+  Var sum_of_g(0.0F);
+  visit_row([&](const Values& x, const Values& g, const Values& inside) {
+    for (size_t index = 0; index < x.size(); ++index) {
+      const Value centered = mean ? select(inside[index], x[index] - *mean, 0) : x[index];
+      squares = fma(centered, centered, squares);
+      products = fma(centered, g[index], products);
+      if (mean) sum_of_g += g[index];
+    }
+  });
+  Values sums{squares.get(), products.get()};
+  if (mean) sums.push_back(sum_of_g.get());
+  sums = add_up(sums);
+  const Value scale = approx::rsqrt(fma(sums[0], per_column, eps));
+  const Value slope = sums[1] * per_column * scale * scale * scale;
+  if (!mean) return {constant(f32, 0), scale, slope, constant(f32, 0)};
+  return {*mean, scale, slope, sums[2] * per_column * scale};
 }
 
 Values multiply_each(const Values& a, const Values& b) {
@@ -113,8 +120,10 @@ Kernel record_statistics(const Target& target, const BackwardForm& main) {
               run.inside);
       });
     };
-    const Statistics found = find_statistics(main.centers, share.cols, sig.scalar("eps", f32), visit_row,
-                                             [&](const Values& sums) { return share.reduce(sums, add_each); });
+    const AddUp add_up = [&](const Values& sums) { return share.reduce(sums, add_each); };
+    std::optional<Value> mean;
+    if (main.centers) mean.emplace(find_mean(share.cols, visit_row, add_up));
+    const Statistics found = find_statistics(mean, share.cols, sig.scalar("eps", f32), visit_row, add_up);
     statistics.store_run({share.row, 0}, {found.mean, found.scale, found.slope, found.shift},
                          {.when = share.position == 0});
   });
@@ -179,6 +188,15 @@ class BackwardKernel {
   static constexpr std::array kInputs{"x", "dy", "dsum"};
   using Load = std::function<Values(int input, int vector)>;
 
+  /// A layer norm needs its mean before its other sums. To spare it a second reduction, the sum of a row's x is
+  /// reduced together with the sums of the row before.
+  struct LookAhead {
+    /// The sum of x over the row that is to be finished.
+    Var& sum;
+    /// This thread's part of that sum for the row after it.
+    Value next_part;
+  };
+
   /// The columns of one of the block's vectors, for all the threads of a row.
   Value span_start(int vector) const {
     const int span = config_.threads * width_;
@@ -204,12 +222,28 @@ class BackwardKernel {
       commit_copies();
     };
     for (int stage = 0; stage < stages; ++stage) fetch(stage, first_row + stage * stride);
+    const auto load = [&](const Cursor& stage, int input, int vector, const AccessOptions& options = {}) {
+      return ring.load_run({stage.index(), input, vector, group, thread_index() % config_.threads * width_}, width_,
+                           options);
+    };
+    const auto part_of_sum = [&](const Cursor& stage, const Value& first) {
+      Var sum(0.0F);
+      for (int vector = 0; vector < config_.vectors; ++vector) {
+        for (const Value& x : convert(load(stage, 0, vector, {.when = first < end}), f32)) sum += x;
+      }
+      return sum.get();
+    };
     Cursor cursor(stages);
-    for_(first_row, end, max(stride, 1), [&](const Value& first) {
+    std::optional<Var> sum;
+    if (form_.looks_ahead(target())) {
       wait_copies(stages - 1);
-      finish_row(first + group, eps, [&](int input, int vector) {
-        return ring.load_run({cursor.index(), input, vector, group, thread_index() % config_.threads * width_}, width_);
-      });
+      sum.emplace((*reducer_)(part_of_sum(cursor, first_row), fold::sum));
+    }
+    for_(first_row, end, max(stride, 1), [&](const Value& first) {
+      wait_copies(stages - (sum ? 2 : 1));
+      std::optional<LookAhead> ahead;
+      if (sum) ahead.emplace(LookAhead{*sum, part_of_sum(++Cursor(cursor), first + stride)});
+      finish_row(first + group, eps, [&](int input, int vector) { return load(cursor, input, vector); }, ahead);
       fetch(cursor.index(), first + stages * stride);
       ++cursor;
     });
@@ -221,7 +255,7 @@ class BackwardKernel {
   }
 
   Statistics statistics_of(const Value& row, const Value& eps, const std::vector<Values>& x,
-                           const std::vector<Values>& dy) const {
+                           const std::vector<Values>& dy, const std::optional<LookAhead>& ahead) const {
     if (statistics_) {
       const Values found = statistics_->load_run({row, 0}, 4);
       return {found[0], found[1], found[2], found[3]};
@@ -234,18 +268,25 @@ class BackwardKernel {
         visit(x[vector], weighted(dy[vector], vector), inside);
       }
     };
-    return find_statistics(form_.centers, cols_, eps, visit_row,
-                           [&](const Values& sums) { return (*reducer_)(sums, add_each); });
+    const AddUp add_up = [&](Values sums) {
+      if (ahead) sums.push_back(ahead->next_part);
+      sums = (*reducer_)(sums, add_each);
+      if (ahead) ahead->sum = sums.back();
+      return sums;
+    };
+    std::optional<Value> mean;
+    if (form_.centers) mean.emplace(ahead ? ahead->sum / cols_.to(f32) : find_mean(cols_, visit_row, add_up));
+    return find_statistics(mean, cols_, eps, visit_row, add_up);
   }
 
-  void finish_row(const Value& row, const Value& eps, const Load& load) {
+  void finish_row(const Value& row, const Value& eps, const Load& load, const std::optional<LookAhead>& ahead = {}) {
     std::vector<Values> x;
     std::vector<Values> dy;
     for (int vector = 0; vector < config_.vectors; ++vector) {
       x.push_back(convert(load(0, vector), f32));
       dy.push_back(convert(load(1, vector), f32));
     }
-    const Statistics found = statistics_of(row, eps, x, dy);
+    const Statistics found = statistics_of(row, eps, x, dy, ahead);
     // With an eps of 0, a row past the last has an infinite scale, which must not reach the sums.
     const Value scale = select(row < rows_, found.scale, 0);
     for (int vector = 0; vector < config_.vectors; ++vector) {
@@ -310,10 +351,14 @@ Kernel record_column_sums(const Target& target, DType type) {
 /// Two vectors for each thread, in blocks of up to 256 threads while a cluster can take the rest. Rows that are
 /// not aligned take too many registers for larger blocks.
 RowConfig usual_config(const Target& target, RowAlignment alignment, bool centers, int64_t vectors) {
-  // A layer norm has two reductions for each row, which cost less among fewer warps.
-  if (centers && alignment == RowAlignment::whole && vectors >= 256 && vectors <= 1024)
-    return {.threads = static_cast<int>(divide_up(vectors, int64_t{4} * kWarpThreads)) * kWarpThreads, .vectors = 4};
   const int blocks = largest_row_cluster(target);
+  // A layer norm reduces twice as many sums for each row, which costs less among fewer warps, with 3 or 4 vectors.
+  // Those warps are a power of two: otherwise a quarter of the SM gets more of them than its registers hold.
+  if (centers && alignment == RowAlignment::whole && vectors >= 256 && vectors <= int64_t{4} * 256 * blocks) {
+    const auto threads = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(divide_up(vectors, 4))));
+    const int cluster = std::max(1, threads / 256);
+    return {.threads = threads / cluster, .cluster = cluster, .vectors = static_cast<int>(divide_up(vectors, threads))};
+  }
   const int most_threads = alignment == RowAlignment::whole ? kMostThreads : 256;
   if (vectors > int64_t{2} * most_threads * blocks) return {.threads = 256, .steps = 0, .vectors = 2};
   const auto threads = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(divide_up(vectors, 2))));
