@@ -39,6 +39,7 @@ set_target_properties(lesson_09_bundle PROPERTIES C_STANDARD 11 C_EXTENSIONS OFF
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 heddle_sources(sources llama)
+list(FILTER sources EXCLUDE REGEX "/train_mlp\\.cpp$")
 add_executable(llama ${sources})
 heddle_target(llama)
 heddle_optimize(llama -O0)

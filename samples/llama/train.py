@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from transformers.models.llama import modeling_llama as llama
 import heddle
 
 IGNORED_LABEL = -100
+fused_mlp = heddle.build(Path(__file__).with_name("train_mlp.cpp")).mlp
 
 
 def attention(
@@ -42,6 +44,11 @@ class Linear(nn.Linear):  # type: ignore[misc]
         return heddle.gemm(x, self.weight, self.bias)
 
 
+class MLP(llama.LlamaMLP):  # type: ignore[misc]
+    def forward(self, x: Tensor) -> Tensor:
+        return fused_mlp(x, self.gate_proj.weight, self.up_proj.weight, self.down_proj.weight)[0]
+
+
 class Norm(llama.LlamaRMSNorm):  # type: ignore[misc]
     def add_and_normalize(self, terms: tuple[Tensor, Tensor] | Tensor) -> Any:
         """The normalized sum, and the sum. The first layer has only one term."""
@@ -64,21 +71,22 @@ class Layer(llama.LlamaDecoderLayer):  # type: ignore[misc]
 
 def use_heddle(model: Any) -> None:
     """The parameters and their names stay. RoPE has no interface, so it changes for every Llama in the process."""
+    if model.config.mlp_bias or model.config.hidden_act not in ("silu", "swish"):
+        raise ValueError("the fused MLP needs a config with mlp_bias false and hidden_act silu")
     AttentionInterface.register("heddle", attention)
     # Without this, a caller's mask would be dropped unseen.
     AttentionMaskInterface.register("heddle", lambda attention_mask, **_: attention_mask)
     model.set_attn_implementation("heddle")
     llama.apply_rotary_pos_emb = rope
     model.loss_function = loss
-    replacements = {nn.Linear: Linear, llama.LlamaRMSNorm: Norm, llama.LlamaDecoderLayer: Layer}
+    replacements = {nn.Linear: Linear, llama.LlamaMLP: MLP, llama.LlamaRMSNorm: Norm, llama.LlamaDecoderLayer: Layer}
     for module in model.modules():
         module.__class__ = replacements.get(type(module), type(module))
 
 
 @torch.compile(fullgraph=True, dynamic=False)  # type: ignore[untyped-decorator]
 def batch_loss(model: Any, tokens: Tensor) -> Tensor:
-    """The compiler fuses what is left to PyTorch, such as SwiGLU. Were the logits a result too, it would make a
-    gradient of zeros for them."""
+    """Were the logits a result too, the compiler would make a gradient of zeros for them."""
     return model(tokens, labels=tokens, use_cache=False).loss
 
 

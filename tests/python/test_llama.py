@@ -1,6 +1,7 @@
 """The llama sample and its training example, against `transformers`."""
 
 import copy
+import importlib
 import os
 import subprocess
 import sys
@@ -93,7 +94,15 @@ def test_text_goes_in_and_out(tmp_path: Path) -> None:
     assert text.split() == [f"é{token}" for token in generate(tmp_path, 7, 8, "-n", 2)]
 
 
-def test_the_training_example_has_the_gradients_of_pytorch(monkeypatch: pytest.MonkeyPatch) -> None:
+@pytest.fixture
+def train(monkeypatch: pytest.MonkeyPatch) -> Any:
+    llama = importlib.import_module("transformers.models.llama.modeling_llama")
+    monkeypatch.setattr(llama, "apply_rotary_pos_emb", llama.apply_rotary_pos_emb)  # So that it is put back.
+    monkeypatch.syspath_prepend(SAMPLE)
+    return importlib.import_module("train")
+
+
+def test_the_training_example_has_the_gradients_of_pytorch(train: Any) -> None:
     ours = random_model("1b", **TINY)
     rounded, exact = copy.deepcopy(ours), copy.deepcopy(ours).float()
     tokens = torch.randint(TINY["vocab_size"], (2, 12), device=DEVICE)
@@ -105,11 +114,6 @@ def test_the_training_example_has_the_gradients_of_pytorch(monkeypatch: pytest.M
 
     step(rounded)
     expected_loss = step(exact)
-    llama = transformers.models.llama.modeling_llama
-    monkeypatch.setattr(llama, "apply_rotary_pos_emb", llama.apply_rotary_pos_emb)  # So that it is put back.
-    monkeypatch.syspath_prepend(SAMPLE)
-    import train
-
     train.use_heddle(ours)
     with pytest.raises(ValueError, match="no mask"):
         ours(tokens, attention_mask=torch.ones_like(tokens), use_cache=False)
@@ -119,3 +123,29 @@ def test_the_training_example_has_the_gradients_of_pytorch(monkeypatch: pytest.M
         ours.named_parameters(), rounded.parameters(), exact.parameters(), strict=True
     ):
         assert (found.grad - truth.grad).norm() <= 2 * (theirs.grad - truth.grad).norm(), name
+
+
+@pytest.mark.parametrize("option", [{"mlp_bias": True}, {"hidden_act": "gelu"}])
+def test_the_training_example_refuses_another_mlp(train: Any, option: dict[str, Any]) -> None:
+    with pytest.raises(ValueError, match=next(iter(option))):
+        train.use_heddle(random_model("1b", **TINY, **option))
+
+
+def test_the_fused_mlp_has_the_gradients_of_pytorch_over_ragged_tiles(train: Any) -> None:
+    """On a GPU, each block takes several tiles."""
+    m, n, k = (150, 296, 72) if DEVICE == "cpu" else (4001, 4104, 520)
+    torch.manual_seed(0)
+    x, dy = torch.randn(2, m, k).to(DEVICE, torch.bfloat16)
+    weights = [(torch.randn(shape) / 8).to(x) for shape in ((n, k), (n, k), (k, n))]
+
+    def plain(x: Any, gate: Any, up: Any, down: Any) -> Any:
+        return (torch.nn.functional.silu(x @ gate.T) * (x @ up.T)) @ down.T
+
+    def results(mlp: Any, dtype: Any) -> list[Any]:
+        inputs = [tensor.detach().to(dtype).requires_grad_() for tensor in (x, *weights)]
+        y = mlp(*inputs)
+        return [y, *torch.autograd.grad(y, inputs, dy.to(dtype))]
+
+    ours = results(lambda *inputs: train.fused_mlp(*inputs)[0], torch.bfloat16)
+    for found, theirs, truth in zip(ours, results(plain, torch.bfloat16), results(plain, torch.float64), strict=True):
+        assert (found - truth).norm() <= 2 * (theirs - truth).norm()
