@@ -11,6 +11,7 @@ namespace {
 
 /// A graph repeats its work for about this long, so that the cost of starting it does not count.
 constexpr double kGraphSeconds = 2e-3, kMostRounds = 64;
+constexpr double kMostSettlingSeconds = 0.2;
 /// Power can change an order by about a tenth, so heats rule out only those that are further behind.
 constexpr double kHeatSeconds = 4e-3, kClose = 1.15;
 constexpr size_t kMostFinalists = 8;
@@ -26,26 +27,28 @@ class TimedGraph {
     };
     contender(stream, 0);
     graph_ = capture();
-    const double round = seconds_of_replays(1);
+    const double round = seconds_of_replay(1, 1);
     const auto rounds = static_cast<size_t>(std::clamp(kGraphSeconds / round, 1.0, kMostRounds));
     runs_ *= rounds;
     if (rounds > 1) graph_ = capture();
-    graph_seconds_ = rounds > 1 ? seconds_of_replays(1) : round;
+    graph_seconds_ = rounds > 1 ? seconds_of_replay(1, 1) : round;
   }
 
-  double take_turn(double seconds) const {
-    return seconds_of_replays(1 + static_cast<int>(seconds / graph_seconds_)) / static_cast<double>(runs_);
+  double take_turn(double measured_seconds) const {
+    const auto replays_in = [&](double seconds) { return 1 + static_cast<int>(seconds / graph_seconds_); };
+    const int settling = replays_in(std::min(measured_seconds, kMostSettlingSeconds));
+    return seconds_of_replay(settling, replays_in(measured_seconds)) / static_cast<double>(runs_);
   }
 
  private:
-  /// Of one, in the second half of twice that many.
-  double seconds_of_replays(int replays) const {
-    const auto replay_all = [&] {
-      for (int replay = 0; replay < replays; ++replay) device_.replay(stream_, graph_);
+  /// The mean of the measured replays, which follow the settling ones.
+  double seconds_of_replay(int settling, int measured) const {
+    const auto replay = [&](int count) {
+      for (int done = 0; done < count; ++done) device_.replay(stream_, graph_);
       return device_.record_event(stream_);
     };
-    const Event settled = replay_all();
-    return std::max(device_.milliseconds(settled, replay_all()) / 1e3 / replays, 1e-6);
+    const Event settled = replay(settling);
+    return std::max(device_.milliseconds(settled, replay(measured)) / 1e3 / measured, 1e-6);
   }
 
   const Device& device_;
@@ -62,16 +65,17 @@ size_t sets_beyond_l2(int64_t bytes) {
 }
 
 std::vector<double> race(const Device& device, const std::vector<Contender>& contenders, size_t sets,
-                         double turn_seconds) {
+                         double measured_seconds) {
   device.synchronize();
   const Stream stream = device.create_stream();
   std::vector<TimedGraph> graphs;
   graphs.reserve(contenders.size());
   for (const Contender& contender : contenders) graphs.emplace_back(device, stream, contender, sets);
+  if (!graphs.empty()) graphs.front().take_turn(measured_seconds);
   std::vector<double> seconds(graphs.size());
   for (size_t turn = 0; turn < 2 * graphs.size(); ++turn) {
     const size_t index = std::min(turn, 2 * graphs.size() - 1 - turn);
-    seconds[index] += graphs[index].take_turn(turn_seconds) / 2;
+    seconds[index] += graphs[index].take_turn(measured_seconds) / 2;
   }
   return seconds;
 }

@@ -29,7 +29,7 @@ GROUPS = {
 }
 
 
-def measure(case: Case, turn_seconds: float) -> list[Result]:
+def measure(case: Case, measured_seconds: float) -> list[Result]:
     """Checks every contender, then times them."""
     contenders = [case.ours, *case.peers.values()]
     checked = [*contenders, case.ceiling.result] if case.ceiling and case.ceiling.result else contenders
@@ -45,7 +45,7 @@ def measure(case: Case, turn_seconds: float) -> list[Result]:
         names.append(case.ceiling.name)
         works.append(case.ceiling.gigabytes)
         contenders.append(case.ceiling.run)
-    rates = [work / seconds for work, seconds in zip(works, race(contenders, turn_seconds), strict=True)]
+    rates = [work / seconds for work, seconds in zip(works, race(contenders, measured_seconds), strict=True)]
     return [
         Result(case.group, case.name, name, case.unit, rates[0], rate, errors[0], error)
         for name, rate, error in zip(names, rates[1:], [*errors[1:], min(errors[1:])], strict=False)
@@ -56,9 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(GROUPS), help="the groups to run")
     parser.add_argument("--ampere", action="store_true", help="race the sm_80 forms of gemm and attention")
-    parser.add_argument(
-        "--seconds", type=float, default=MEASURED_SECONDS, help="that a turn settles, and then measures"
-    )
+    parser.add_argument("--seconds", type=float, default=MEASURED_SECONDS, help="that each turn measures")
     parser.add_argument("--json", type=Path, help="write the results here")
     parser.add_argument("--chart", type=Path, help="draw them here, as an SVG")
     options = parser.parse_args()

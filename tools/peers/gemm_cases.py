@@ -168,6 +168,11 @@ def corners() -> Iterator[Case]:
     )
 
 
+def control() -> Iterator[Case]:
+    """A race of one kernel against itself, whose ratio shows the error of the method."""
+    yield gemm_case(4096, 4096, 4096, {"itself": heddle.gemm}, "control")
+
+
 GROUPS: dict[str, Callable[[], Iterator[Case]]] = {
-    group.__name__: group for group in (gemm, linear, swiglu, thin, drawn, training, corners)
+    group.__name__: group for group in (gemm, linear, swiglu, thin, drawn, training, corners, control)
 }
